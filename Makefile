@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+TREE ?= build/tree
+
+.PHONY: install demo test lint types layers tree check clean
+
+install: .venv/.dev
+
+.venv/.base:
+	$(PYTHON) -m venv .venv
+	touch $@
+
+.venv/.demo: pyproject.toml constraints.txt | .venv/.base
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[local]'
+	touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | .venv/.base
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	touch $@ .venv/.demo
+
+test: .venv/.dev
+	$(BIN)/pytest $(ARGS)
+
+check: lint types layers
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+
+# mypy and import-linter cannot follow setuptools' folder mapping, so they read a tree of links laid out as installed.
+tree:
+	rm -rf $(TREE) && mkdir -p $(TREE)/workings
+	ln -s $(CURDIR)/agent/* $(CURDIR)/apis $(CURDIR)/sandboxes $(CURDIR)/tools $(TREE)/workings/
+
+types: .venv/.dev tree
+	MYPYPATH=$(TREE) $(BIN)/mypy -p workings
+
+layers: .venv/.dev tree
+	PYTHONPATH=$(TREE) $(BIN)/lint-imports --no-cache
+
+clean:
+	rm -rf .venv build out *.egg-info

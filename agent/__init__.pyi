@@ -1,0 +1,14 @@
+from .agent import Agent as Agent
+from .branch import Branch as Branch
+from .errors import InfrastructureError as InfrastructureError
+from .errors import ToolError as ToolError
+from .errors import UsageError as UsageError
+from .errors import WorkingsError as WorkingsError
+from .task import Key as Key
+from .task import Task as Task
+from .tools import tool as tool
+from .trace import Step as Step
+from .trace import StopReason as StopReason
+from .trace import ToolCall as ToolCall
+from .trace import Trajectory as Trajectory
+from .trace import Turn as Turn

@@ -1,0 +1,1 @@
+"""The `workings` command."""

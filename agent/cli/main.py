@@ -1,0 +1,38 @@
+"""The `workings` command: a table of subcommands, each imported only when it is run."""
+
+import sys
+
+from cyclopts import App
+
+from workings.errors import WorkingsError
+
+COMMANDS = {
+    "run": "Generate rewarded trajectories for a set of tasks. The same command resumes.",
+    "export": "Write a run as training data.",
+    "report": "Show a run's figures and trajectories.",
+    "grade": "Score outputs that you already have, or score a run again.",
+    "audit": "Check that a run can be trusted.",
+    "label": "Label each step of a run by rolling out from it.",
+    "index": "Index documents for the search tool.",
+    "apis": "List, search, show and call the APIs of a catalog.",
+}
+
+app = App(name="workings", help="Tool-using reasoning agents, and the training data that they leave.")
+for name, summary in COMMANDS.items():
+    app.command(f"workings.cli.{name}:{name}", name=name, help=summary)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. What a user can mend is one message and status 2, with no traceback."""
+    try:
+        app(arguments)
+    except BrokenPipeError:
+        sys.stdout = sys.stderr  # Python flushes standard output again on the way out.
+        sys.exit(141)
+    except (WorkingsError, OSError) as error:
+        from workings.cli.terminal import printable
+
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)

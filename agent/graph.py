@@ -1,0 +1,197 @@
+"""The ReAct loop: one LangGraph graph, think then act, that serves the library, chat, batch, search and labels.
+
+Three kinds of ending are never mixed. The model's mistake becomes an observation, a spent budget becomes a stop
+reason, and a failure of a server or sandbox is raised. Every call that is recorded has exactly one result.
+"""
+
+import asyncio
+import inspect
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from typing import Any, TypedDict
+
+from langgraph.graph import START, StateGraph
+from langgraph.runtime import Runtime
+from langgraph.types import Command
+
+from workings.concurrency import together
+from workings.errors import ContextOverflow, UsageError
+from workings.events import Event, Listener, StepFinished, ToolFinished, ToolStarted
+from workings.policies.base import Policy, Request, Sampling
+from workings.seeds import derive_seed
+from workings.tools.base import Observation
+from workings.tools.schema import SchemaTool
+from workings.tools.workspace import Workspace
+from workings.trace import Step, StopReason, ToolCall, Turn
+
+Approver = Callable[[ToolCall], bool | Awaitable[bool]]
+
+_CUT_OFF = {"length": StopReason.MAX_TOKENS, "context": StopReason.CONTEXT_OVERFLOW}
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    """Limits on the reply to one user message."""
+
+    steps: int = 10
+    """Turns of the model. The paragraphs of one turn count once."""
+    tokens: int | None = None
+    """Sampled tokens."""
+    seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("steps", "tokens", "seconds"):
+            if (limit := getattr(self, name)) is not None and not limit > 0:
+                raise UsageError(f"max_{name} must be above 0, not {limit}.")
+
+    def left(self, step: Step) -> tuple[int, float, float]:
+        """The steps, tokens and seconds that remain after a step."""
+        steps, tokens, seconds = self.steps, self.tokens or float("inf"), self.seconds or float("inf")
+        for each in takewhile(lambda each: not each.inputs, step.lineage()):
+            if each.turn:
+                steps -= each.turn.finish != "pause"
+                tokens -= each.turn.output_tokens
+            seconds -= each.model_seconds + each.tool_seconds
+        return steps, tokens, seconds
+
+
+@dataclass(slots=True)
+class Episode:
+    """What the nodes work with during one invocation. `leaf` is right even if the invocation is cancelled."""
+
+    leaf: Step
+    policy: Policy
+    sampling: Sampling
+    budget: Budget
+    workspace: Workspace
+    seed: int
+    approve: Approver | None = None
+    listener: Listener | None = None
+    paragraphs: bool = False
+    steps_wanted: float = float("inf")
+
+    def emit(self, event: Event) -> None:
+        if self.listener:
+            self.listener(event)
+
+    def record(self, step: Step) -> Command[Any]:
+        """Make a step the leaf, and go on unless the episode or the invocation is over."""
+        if step.stop_reason is None:
+            steps, tokens, seconds = self.budget.left(step)
+            spent = {StopReason.TIMEOUT: seconds, StopReason.MAX_TOKENS: tokens, StopReason.MAX_STEPS: steps}
+            if reason := next((reason for reason, left in spent.items() if left <= 0), None):
+                step = replace(step, stop_reason=reason)
+        self.leaf = step
+        self.steps_wanted -= 1
+        self.emit(StepFinished(step))
+        return Command(update={"step": step}, goto=() if step.stop_reason or self.steps_wanted <= 0 else "think")
+
+
+class State(TypedDict):
+    step: Step
+    """The leaf. Between `think` and `act` its calls have no observations yet."""
+
+
+async def think(state: State, runtime: Runtime[Episode]) -> Command[Any]:
+    episode, parent = runtime.context, state["step"]
+    _, tokens, seconds = episode.budget.left(parent)
+    sampling = episode.sampling
+    if tokens < sampling.max_tokens:
+        sampling = replace(sampling, max_tokens=int(tokens))
+    seed = derive_seed(episode.seed, parent.id)
+    request = Request(parent, sampling, seed, episode.paragraphs, episode.listener)
+    started = time.monotonic()
+    turn: Turn | None = None
+    try:
+        async with _timeout(seconds) as clock:
+            turn = await episode.policy.sample(request)
+        reason = _ending(turn, episode.workspace)
+    except ContextOverflow:
+        reason = StopReason.CONTEXT_OVERFLOW
+    except TimeoutError:
+        if not clock.expired():
+            raise
+        reason = StopReason.TIMEOUT
+    step = parent.child(episode.seed, turn=turn, stop_reason=reason, model_seconds=time.monotonic() - started)
+    if turn and turn.calls and reason is None:
+        return Command(update={"step": step}, goto="act")
+    if turn and turn.calls and reason is not StopReason.TOOL_CALLS:
+        step = replace(step, observations=(_not_run("the message was cut off"),) * len(turn.calls))
+    return episode.record(step)
+
+
+async def act(state: State, runtime: Runtime[Episode]) -> Command[Any]:
+    episode, step = runtime.context, state["step"]
+    calls = step.turn.calls if step.turn else ()
+    results: dict[int, Observation] = {}
+    started = time.monotonic()
+
+    def record(reason: StopReason | None = None) -> Command[Any]:
+        stopped = Observation(f"The call was stopped before it finished ({reason}).", error=True, ran=False)
+        observations = tuple(results.get(index, stopped) for index in range(len(calls)))
+        took = time.monotonic() - started
+        return episode.record(replace(step, observations=observations, stop_reason=reason, tool_seconds=took))
+
+    async def run(index: int, refusal: Observation | None) -> None:
+        call = calls[index]
+        episode.emit(ToolStarted(call))
+        results[index] = refusal or await episode.workspace.call(call.name, call.arguments)
+        episode.emit(ToolFinished(call, results[index]))
+
+    try:
+        # Approvals all come first: a person is asked one thing at a time, and that wait is not the model's time.
+        refusals = [await _refusal(call, episode) for call in calls]
+        started = time.monotonic()
+        async with _timeout(episode.budget.left(step)[2]):
+            await together([run(index, refusal) for index, refusal in enumerate(refusals)])
+    except TimeoutError:
+        return record(StopReason.TIMEOUT)
+    except asyncio.CancelledError:
+        record(StopReason.CANCELLED)
+        raise
+    return record()
+
+
+def _ending(turn: Turn, workspace: Workspace) -> StopReason | None:
+    if turn.finish != "stop":
+        return _CUT_OFF.get(turn.finish)
+    if not turn.calls:
+        return StopReason.ANSWER
+    declared = workspace.tools and all(isinstance(t, SchemaTool) and not t.body for t in workspace.tools.values())
+    return StopReason.TOOL_CALLS if declared else None
+
+
+async def _refusal(call: ToolCall, episode: Episode) -> Observation | None:
+    if call.error:
+        return Observation(call.error, error=True, ran=False)
+    tool = episode.workspace.tools.get(call.name)
+    if tool is None or not tool.needs_approval(call.arguments):
+        return None
+    allowed = episode.approve(call) if episode.approve else False
+    if await allowed if inspect.isawaitable(allowed) else allowed:
+        return None
+    return _not_run("it has side effects, and was not approved")
+
+
+def _not_run(why: str) -> Observation:
+    return Observation(f"The call was not run: {why}.", error=True, ran=False)
+
+
+def _timeout(seconds: float) -> asyncio.Timeout:
+    return asyncio.timeout(None if seconds == float("inf") else seconds)
+
+
+builder = StateGraph(State, context_schema=Episode)
+builder.add_node(think, destinations=("act", "think"))
+builder.add_node(act, destinations=("think",))
+builder.add_edge(START, "think")
+# Steps are kept by our callers, so a surrounding graph's checkpointer is not inherited.
+graph = builder.compile(name="react", checkpointer=False)
+
+
+async def advance(episode: Episode) -> Step:
+    """Run the graph from the episode's leaf. The budget ends it, so LangGraph's own limit is put out of reach."""
+    await graph.ainvoke({"step": episode.leaf}, {"recursion_limit": 2**31}, context=episode)
+    return episode.leaf

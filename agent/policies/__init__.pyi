@@ -1,0 +1,5 @@
+from .base import Policy as Policy
+from .base import Sampling as Sampling
+from .connect import connect as connect
+from .scripted import ScriptedPolicy as ScriptedPolicy
+from .scripted import call as call

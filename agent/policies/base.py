@@ -1,0 +1,120 @@
+"""The two contracts of this layer: a policy samples a turn, and an engine samples token ids."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from workings.errors import UsageError
+from workings.events import TextDelta
+from workings.trace import Finish, Step, Turn
+
+LogprobKind = Literal["sampled", "raw", "none"]
+"""Of the distribution sampled from; of the model before temperature and cut-offs, where that differs; or missing."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sampling:
+    """The defaults draw from the model's own distribution, as training data needs."""
+
+    temperature: float = 1.0
+    top_p: float = 1.0
+    top_k: int = 0
+    """0 is off."""
+    max_tokens: int = 4096
+    """For one turn."""
+
+    def __post_init__(self) -> None:
+        rules = {
+            "temperature must be 0 or more": 0 <= self.temperature < float("inf"),
+            "top_p must be above 0 and at most 1": 0 < self.top_p <= 1,
+            "top_k must be 0 (off) or more": self.top_k >= 0,
+            "the token limit of a turn must be 1 or more": self.max_tokens >= 1,
+        }
+        if broken := [rule for rule, holds in rules.items() if not holds]:
+            raise UsageError(f"Bad sampling settings: {'; '.join(broken)}.")
+
+    @property
+    def neutral(self) -> bool:
+        """Whether raw logprobs are also those of the distribution sampled from."""
+        return self.temperature == 1 and self.top_p == 1 and self.top_k == 0
+
+
+@dataclass(frozen=True, slots=True)
+class PolicyInfo:
+    """What a run records about its policy."""
+
+    model: str
+    engine: str
+    """`embedded`, `vllm`, `sglang`, `llama.cpp`, `ollama`, `chat` or `scripted`."""
+    token_exact: bool
+    logprobs: LogprobKind
+    tool_format: str
+    """A format's name, or `native` where a chat server parses the calls."""
+    context: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """Asks for the turn that follows `step`. The tools on offer are `step.origin.tools`."""
+
+    step: Step
+    sampling: Sampling
+    seed: int
+    paragraph: bool = False
+    """Pause at the end of a paragraph, outside any call. A policy that cannot continue a message ignores this."""
+    on_text: Callable[[TextDelta], None] | None = None
+
+
+class Policy(Protocol):
+    """A model. Constructing one is instant: it loads or connects on first use, from any event loop.
+
+    Its methods raise `ContextOverflow` if the prompt does not fit, `InfrastructureError` once retries are spent,
+    and `UsageError` for what retrying cannot mend, such as an unknown model or a bad key.
+    """
+
+    async def sample(self, request: Request) -> Turn: ...
+
+    async def describe(self, sampling: Sampling) -> PolicyInfo:
+        """Load or connect now, and say what turns sampled with these settings will hold."""
+
+    async def aclose(self) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class TokenRequest:
+    prompt: Sequence[int]
+    sampling: Sampling
+    seed: int
+    stop_ids: frozenset[int]
+    stop_strings: tuple[str, ...] = ()
+    """Sampling ends with the token that completes one of these in the sampled text."""
+    group: str = ""
+    """Requests of one group go to one replica."""
+    on_ids: Callable[[Sequence[int]], None] | None = None
+    """Called on the requester's event loop with each run of new ids."""
+
+
+@dataclass(frozen=True, slots=True)
+class Generation:
+    ids: tuple[int, ...]
+    """Every sampled id, the one that stopped it included."""
+    logprobs: tuple[float, ...] | None
+    finish: Finish
+
+
+@dataclass(frozen=True, slots=True)
+class EngineInfo:
+    model: str
+    engine: str
+    logprobs: LogprobKind
+    context: int | None
+
+
+class Engine(Protocol):
+    """Token ids in and out. It raises as a policy does, and cancelling a call frees its place."""
+
+    async def generate(self, request: TokenRequest) -> Generation: ...
+
+    async def describe(self, sampling: Sampling) -> EngineInfo: ...
+
+    async def aclose(self) -> None: ...

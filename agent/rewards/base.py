@@ -1,0 +1,46 @@
+"""What a reward is."""
+
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from workings.task import Task
+from workings.trace import Trajectory
+
+Verdict = Literal["right", "wrong", "unscored"]
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    """A reward with its grounds. `reward` is `None` exactly when the verdict is unscored: our failure is never a 0."""
+
+    verdict: Verdict
+    reward: float | None
+    answer: str | None = None
+    """What the verifier took the model's answer to be."""
+    reason: str = ""
+    parts: dict[str, "Score"] = field(default_factory=dict)
+    """Each verifier's own score, before weighting, where several were combined."""
+    model_judged: bool = False
+
+    @classmethod
+    def of(cls, right: bool, answer: str | None, reason: str) -> "Score":
+        return cls("right" if right else "wrong", float(right), answer, reason)
+
+    @classmethod
+    def unscored(cls, reason: str, answer: str | None = None) -> "Score":
+        return cls("unscored", None, answer, reason)
+
+
+class Verifier(Protocol):
+    """Scores finished trajectories, from any thread or event loop."""
+
+    def instruction(self, task: Task) -> str:
+        """What to tell the model about the form of its answer, or nothing. It holds nothing of the key."""
+
+    async def check(self, task: Task) -> None:
+        """Raise `UsageError` if the task's key is missing or cannot be read."""
+
+    async def score(self, task: Task, trajectory: Trajectory) -> Score:
+        """A limit hit by the model's own answer is wrong. A failure of ours is unscored."""
+
+    async def aclose(self) -> None: ...

@@ -1,0 +1,61 @@
+"""What a strategy is, and what it leaves behind."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from workings.agent import Agent, Prompt
+from workings.blocking import run_blocking
+from workings.tools.base import Tool
+from workings.trace import Step, Trajectory
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """The trajectory that a strategy chose, and the tree that it grew on the way."""
+
+    trajectory: Trajectory
+    tokens: int
+    """Everything spent: sampled tokens on all branches, and the scorer's."""
+    others: tuple[Step, ...] = ()
+    """The leaves of the other branches, finished or not."""
+    searched: bool = False
+    """Whether a vote or a scorer picked the trajectory. If so it is off-policy, and no member of a GRPO group."""
+    values: dict[str, float] = field(default_factory=dict)
+    """The scorer's value, by step id."""
+    counts: dict[str, int] = field(default_factory=dict)
+    """How many identical siblings a step stands for, by step id, where that is more than one."""
+    rollouts: dict[str, str] = field(default_factory=dict)
+    """For each leaf that was sampled to the end with no selection on the way: the id of the step it started from."""
+
+    @property
+    def answer(self) -> str | None:
+        return self.trajectory.answer
+
+
+class Strategy(ABC):
+    """A way to answer one question with an agent. It never sees the answer key."""
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    async def arun(
+        self, agent: Agent, prompt: Prompt, *, seed: int | None = None, tools: Sequence[Tool] | None = None
+    ) -> Outcome: ...
+
+    def run(self, agent: Agent, prompt: Prompt, *, seed: int | None = None) -> Outcome:
+        return run_blocking(self.arun(agent, prompt, seed=seed))
+
+
+class React(Strategy):
+    """One episode of thinking and calling tools."""
+
+    name = "react"
+
+    async def arun(
+        self, agent: Agent, prompt: Prompt, *, seed: int | None = None, tools: Sequence[Tool] | None = None
+    ) -> Outcome:
+        async with await agent.start(prompt, seed=seed, tools=tools) as branch:
+            trajectory = await branch.advance()
+        return Outcome(trajectory, trajectory.output_tokens)

@@ -1,0 +1,236 @@
+"""The record of an episode: a tree of immutable steps. Read this module first.
+
+A step knows its parent and holds only what it added, so branches share their prefix and a trajectory is a leaf.
+Token ids are kept exactly as they were sent and sampled. Masks are derived from them, never stored.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Literal
+
+from workings.seeds import derive_id
+from workings.tools.base import Arguments, Observation, ToolSpec
+
+Message = dict[str, Any]
+"""A chat message in the OpenAI layout, but with a call's `arguments` as an object, as chat templates take them."""
+
+
+class StopReason(StrEnum):
+    """Why an episode ended. A failure of a server or sandbox is not among them: that is an exception."""
+
+    ANSWER = "answer"
+    TOOL_CALLS = "tool_calls"
+    """The model called functions that were only declared, so there was nothing to run."""
+    MAX_STEPS = "max_steps"
+    MAX_TOKENS = "max_tokens"
+    TIMEOUT = "timeout"
+    CONTEXT_OVERFLOW = "context_overflow"
+    CANCELLED = "cancelled"
+
+
+Finish = Literal["stop", "length", "context", "pause"]
+"""How sampling ended: by the model's choice, at the token limit, at the end of the context, or after a paragraph."""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: Arguments
+    error: str | None = None
+    """Why the model's text was not a valid call. Such a call is never run: the model reads this instead."""
+
+
+@dataclass(frozen=True, slots=True)
+class Tokens:
+    """The ids that one turn added to the sequence."""
+
+    prompt: tuple[int, ...]
+    """Template, user and tool tokens since the last sampled id, or the whole prompt if this starts a segment."""
+    sampled: tuple[int, ...]
+    logprobs: tuple[float, ...] | None
+    """One for each sampled id, or `None` if the server did not give them all."""
+    starts_segment: bool
+    """True for a first turn, and where the template rewrote history so that earlier ids are no longer a prefix."""
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """What the model wrote in one go.
+
+    A paused turn is a paragraph that the next step continues. `text` and `tokens` are always this piece's own, while
+    `thought`, `content` and `calls` describe the whole message so far.
+    """
+
+    text: str
+    """The raw output, with any thinking and call syntax, without the end-of-turn token."""
+    content: str
+    """What was said outside thinking and calls."""
+    thought: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    finish: Finish = "stop"
+    tokens: Tokens | None = None
+    """`None` for a policy that is not token-exact."""
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    def as_message(self) -> Message:
+        message: Message = {"role": "assistant", "content": self.content}
+        if self.thought:
+            message["reasoning_content"] = self.thought
+        if self.calls:
+            message["tool_calls"] = [
+                {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+                for call in self.calls
+            ]
+        return message
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """What all the steps of one tree have in common."""
+
+    tools: tuple[ToolSpec, ...]
+    seed: int
+    """Seeds the stateful tools, so that their calls can be replayed."""
+    group: str
+    """Equal for episodes with the same opening messages, which are best served from one prefix cache."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Step:
+    """One node of the tree: messages from outside, a turn of the model with its observations, or only an ending."""
+
+    id: str
+    parent: "Step | None" = field(repr=False)
+    origin: Origin = field(repr=False)
+    inputs: tuple[Message, ...] = ()
+    """The opening messages at the root, and a user's later ones in a chat."""
+    turn: Turn | None = None
+    observations: tuple[Observation, ...] = ()
+    """One for each of the turn's calls, in order, unless the stop reason is `TOOL_CALLS`."""
+    stop_reason: StopReason | None = None
+    model_seconds: float = 0.0
+    tool_seconds: float = 0.0
+
+    @classmethod
+    def root(cls, messages: Iterable[Message], tools: tuple[ToolSpec, ...] = (), seed: int = 0) -> "Step":
+        inputs = tuple(messages)
+        group = derive_id(repr(inputs))
+        return cls(derive_id(group, seed), None, Origin(tools, seed, group), inputs)
+
+    def child(self, key: str | int, **fields: Any) -> "Step":
+        """A step after this one. `key` tells it from its siblings."""
+        return Step(derive_id(self.id, key), self, self.origin, **fields)
+
+    def lineage(self) -> Iterator["Step"]:
+        """This step, then its ancestors back to the root."""
+        step: Step | None = self
+        while step is not None:
+            yield step
+            step = step.parent
+
+    def path(self) -> list["Step"]:
+        """The steps from the root to this one."""
+        return list(self.lineage())[::-1]
+
+    def results(self) -> list[tuple[ToolCall, Observation]]:
+        """Each of this step's calls with what it gave."""
+        return list(zip(self.turn.calls, self.observations, strict=False)) if self.turn else []
+
+    def own_messages(self) -> list[Message]:
+        """The messages that this step added."""
+        if self.turn is None:
+            return list(self.inputs)
+        results = [
+            {"role": "tool", "tool_call_id": call.id, "name": call.name, "content": observation.content}
+            for call, observation in self.results()
+        ]
+        return [self.turn.as_message(), *results]
+
+    def messages(self) -> list[Message]:
+        """The conversation up to here, with the paragraphs of one turn as one message."""
+        messages: list[Message] = []
+        paused = False
+        for step in self.path():
+            if paused and step.turn:
+                messages.pop()
+            messages += step.own_messages()
+            paused = step.turn is not None and step.turn.finish == "pause"
+        return messages
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    """One training sequence. The lists have one length; the mask is 1, and a logprob is real, at sampled ids only."""
+
+    input_ids: list[int]
+    loss_mask: list[int]
+    logprobs: list[float] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Trajectory:
+    """The path from the root to a leaf."""
+
+    leaf: Step
+
+    def __repr__(self) -> str:
+        return f"Trajectory(answer={self.answer!r}, stop_reason='{self.stop_reason}', turns={len(self.turns)})"
+
+    @property
+    def steps(self) -> list[Step]:
+        return self.leaf.path()
+
+    @property
+    def turns(self) -> list[Turn]:
+        return [step.turn for step in self.steps if step.turn]
+
+    @property
+    def messages(self) -> list[Message]:
+        return self.leaf.messages()
+
+    @property
+    def stop_reason(self) -> StopReason | None:
+        return self.leaf.stop_reason
+
+    @property
+    def answer(self) -> str | None:
+        """The model's last message, without its thinking. `None` unless the model chose to end there."""
+        turn = self.leaf.turn
+        return turn.content if turn and self.stop_reason is StopReason.ANSWER else None
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [call for turn in self.turns for call in turn.calls]
+
+    @property
+    def output_tokens(self) -> int:
+        return sum(turn.output_tokens for turn in self.turns)
+
+    @property
+    def token_exact(self) -> bool:
+        return all(turn.tokens is not None for turn in self.turns)
+
+    def segments(self) -> list[Segment]:
+        """The exact sequences that the model saw: one, unless its template rewrites history."""
+        runs: list[list[Tokens]] = []
+        for turn in self.turns:
+            if turn.tokens is None:
+                raise ValueError("This trajectory came from a chat server, so its token ids are not known.")
+            if turn.tokens.starts_segment:
+                runs.append([])
+            runs[-1].append(turn.tokens)
+        return [_segment(run) for run in runs]
+
+
+def _segment(run: list[Tokens]) -> Segment:
+    ids: list[int] = []
+    mask: list[int] = []
+    logprobs: list[float] = []
+    for tokens in run:
+        ids += tokens.prompt + tokens.sampled
+        mask += [0] * len(tokens.prompt) + [1] * len(tokens.sampled)
+        logprobs += (0.0,) * len(tokens.prompt) + (tokens.logprobs or ())
+    return Segment(ids, mask, logprobs if len(logprobs) == len(ids) else None)

@@ -1,0 +1,1 @@
+"""Workings timed beside its peers. Each module is a script that prints a Markdown table."""

@@ -1,0 +1,1 @@
+"""Confined Python interpreters that can be forked."""

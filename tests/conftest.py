@@ -1,0 +1,34 @@
+import functools
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("quick", derandomize=True, max_examples=100, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@functools.cache
+def docker_answers():
+    import docker
+
+    try:
+        return docker.from_env(timeout=30).ping()
+    except docker.errors.DockerException:
+        return False
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("docker") and not docker_answers():
+        if os.environ.get("WORKINGS_TEST_DOCKER") == "required":
+            pytest.fail("WORKINGS_TEST_DOCKER is 'required', and no Docker engine answers")
+        pytest.skip("no Docker engine answers")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public data sets."""
+    if not os.environ.get("WORKINGS_TEST_DATA"):
+        pytest.skip("WORKINGS_TEST_DATA is unset")
+    return Path(os.environ["WORKINGS_TEST_DATA"])

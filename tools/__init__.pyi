@@ -1,0 +1,11 @@
+from .arithmetic import calculator as calculator
+from .base import Observation as Observation
+from .base import Session as Session
+from .base import StatefulTool as StatefulTool
+from .base import Tool as Tool
+from .base import Toolset as Toolset
+from .base import ToolSpec as ToolSpec
+from .errors import ToolError as ToolError
+from .function import tool as tool
+from .interpreter import python as python
+from .schema import SchemaTool as SchemaTool

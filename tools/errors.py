@@ -1,0 +1,24 @@
+"""Errors, sorted by who must act: the model, the user, or nobody (try again)."""
+
+
+class WorkingsError(Exception):
+    """The root of our errors. Its message is written to be shown without a traceback."""
+
+
+class UsageError(WorkingsError, ValueError):
+    """The user must change something: a flag, a file, a key, an installation. Trying again cannot help."""
+
+
+class InfrastructureError(WorkingsError):
+    """A server, sandbox or checker failed. The model is not to blame: the rollout is unscored and may be retried."""
+
+
+class ToolError(WorkingsError):
+    """The model called a tool wrongly. It reads the message as its observation."""
+
+
+def missing_extra(feature: str, extra: str) -> UsageError:
+    """The error to raise when an optional dependency cannot be imported."""
+    return UsageError(
+        f"{feature} needs the '{extra}' extra. In a clone of Workings, run: pip install '.[{extra}]'",
+    )

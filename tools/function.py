@@ -1,0 +1,147 @@
+"""`@tool`: a typed Python function, sync or async, as a tool."""
+
+import asyncio
+import contextvars
+import functools
+import inspect
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated, Any, Generic, ParamSpec, TypeVar, get_type_hints, overload
+
+import docstring_parser
+import pydantic_core
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic.json_schema import GenerateJsonSchema
+
+from workings.tools.base import Arguments, Observation, Tool, ToolSpec
+from workings.tools.errors import ToolError, UsageError
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+THREADS = 256
+"""How many calls of one synchronous tool run at once. Each tool has its own threads, so a slow one delays no other."""
+
+
+class _NoTitles(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+class Signature:
+    """A function's parameters, as a schema for the model and a check of what it sends."""
+
+    def __init__(self, function: Callable[..., Any], name: str | None = None, description: str | None = None) -> None:
+        plain = function.func if isinstance(function, functools.partial) else function
+        name = name or getattr(plain, "__name__", type(plain).__name__)
+        doc = docstring_parser.parse(inspect.getdoc(plain) or "")
+        notes = {parameter.arg_name: parameter.description for parameter in doc.params}
+        self._parameters = list(inspect.signature(function).parameters.values())
+        if any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in self._parameters):
+            raise UsageError(f"The tool {name!r} takes *args or **kwargs. Name each parameter, so a model can see it.")
+        try:
+            annotated = plain if inspect.isroutine(plain) else type(plain).__call__
+            hints = get_type_hints(annotated, include_extras=True)
+            # Fields are numbered and aliased, since a parameter may be called `schema`, `json` or `_id`.
+            fields: dict[str, Any] = {
+                f"p{index}": (
+                    Annotated[hints.get(p.name, Any), _alias(p.name, notes.get(p.name))],
+                    ... if p.default is p.empty else p.default,
+                )
+                for index, p in enumerate(self._parameters)
+            }
+            config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+            self._model: type[BaseModel] = create_model(name, __config__=config, **fields)
+            schema = self._model.model_json_schema(schema_generator=_NoTitles)
+        except (NameError, PydanticUserError) as error:
+            cause = str(error).splitlines()[0]
+            raise UsageError(f"The parameters of the tool {name!r} have no JSON form: {cause}") from error
+        del schema["title"], schema["additionalProperties"]
+        self.spec = ToolSpec(name, description or (doc.description or "").strip(), schema)
+
+    def bind(self, arguments: Arguments) -> tuple[list[Any], dict[str, Any]]:
+        """The positional and keyword arguments for a call, or a `ToolError` that lists what is wrong."""
+        try:
+            values = self._model.model_validate(arguments).__dict__.values()
+        except ValidationError as error:
+            problems = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
+            raise ToolError(f"Invalid arguments for {self.spec.name}. {problems}") from None
+        pairs = list(zip(self._parameters, values, strict=True))
+        positional = [value for p, value in pairs if p.kind is p.POSITIONAL_ONLY]
+        return positional, {p.name: value for p, value in pairs if p.kind is not p.POSITIONAL_ONLY}
+
+
+def _alias(name: str, description: str | None) -> Any:
+    return Field(alias=name, description=description) if description else Field(alias=name)
+
+
+def observe(value: object) -> Observation:
+    """A function's result as the model reads it: text as it is, anything else as JSON."""
+    if isinstance(value, Observation):
+        return value
+    if isinstance(value, str):
+        return Observation(value)
+    return Observation(pydantic_core.to_json(value, fallback=_plain, bytes_mode="base64").decode())
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+class FunctionTool(Tool, Generic[P, R]):
+    """A tool made by `@tool`. It can still be called as the plain function."""
+
+    def __init__(
+        self,
+        function: Callable[P, R],
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        repeatable: bool = False,
+        approval: bool = False,
+    ) -> None:
+        self._function = function
+        self._signature = Signature(function, name, description)
+        self._approval = approval
+        self._threads = None if inspect.iscoroutinefunction(function) else ThreadPoolExecutor(THREADS, "workings-tool")
+        self.spec = self._signature.spec
+        self.repeatable = repeatable
+        self.__doc__ = function.__doc__
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._function(*args, **kwargs)
+
+    def needs_approval(self, arguments: Arguments) -> bool:
+        return self._approval
+
+    async def call(self, arguments: Arguments) -> Observation:
+        args, kwargs = self._signature.bind(arguments)
+        bound = functools.partial(self._function, *args, **kwargs)
+        if self._threads is None:
+            result = bound()
+        else:
+            run = contextvars.copy_context().run
+            result = await asyncio.get_running_loop().run_in_executor(self._threads, run, _in_thread, bound)
+        return observe(await result if inspect.isawaitable(result) else result)
+
+
+def _in_thread(call: Callable[[], R]) -> R:
+    try:
+        return call()
+    except (StopIteration, SystemExit) as error:  # A future cannot carry the first, and the second ends the loop.
+        raise ToolError(f"{type(error).__name__}: {error}") from error
+
+
+@overload
+def tool(function: Callable[P, R], /) -> FunctionTool[P, R]: ...
+@overload
+def tool(
+    *, name: str | None = None, description: str | None = None, repeatable: bool = False, approval: bool = False
+) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
+def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Make a tool of a typed function. The signature gives the schema, and the docstring the descriptions.
+
+    Pass `repeatable=True` if calls have no side effects, which lets search, labelling and audit use the tool.
+    Pass `approval=True` if someone has to allow each call.
+    """
+    return functools.partial(FunctionTool, **options) if function is None else FunctionTool(function, **options)

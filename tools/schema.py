@@ -1,0 +1,93 @@
+"""Tools described by a JSON Schema in place of a Python signature."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from workings.tools.base import Arguments, Observation, Tool, ToolSpec
+from workings.tools.errors import ToolError, UsageError
+
+if TYPE_CHECKING:
+    from jsonschema.protocols import Validator
+
+_JSON_TYPES = {"object", "array", "string", "number", "integer", "boolean", "null"}
+_PYTHON_TYPES = {
+    "dict": "object",
+    "list": "array",
+    "tuple": "array",
+    "str": "string",
+    "float": "number",
+    "int": "integer",
+    "bool": "boolean",
+}
+_SCHEMA_MAPS = ("properties", "patternProperties", "$defs", "definitions")
+_SUBSCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "not")
+
+
+def standard_schema(schema: Any) -> Any:
+    """A schema with Python's type names (`dict`, `float`, `tuple`) as JSON's. An unknown one, as `any`, allows all."""
+    if isinstance(schema, list):
+        return [standard_schema(each) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    result = dict(schema)
+    if isinstance(name := schema.get("type"), str):
+        result["type"] = _PYTHON_TYPES.get(name.lower(), name.lower())
+        if result["type"] not in _JSON_TYPES:
+            del result["type"]
+    for key in _SCHEMA_MAPS:
+        if isinstance(schema.get(key), dict):
+            result[key] = {field: standard_schema(each) for field, each in schema[key].items()}
+    return result | {key: standard_schema(schema[key]) for key in _SUBSCHEMAS if key in schema}
+
+
+class SchemaTool(Tool):
+    """Checks arguments against a schema, then hands them to `body`. With no body, the function is only declared."""
+
+    def __init__(
+        self,
+        spec: ToolSpec,
+        body: Callable[[Arguments], Awaitable[Observation]] | None = None,
+        *,
+        repeatable: bool = False,
+        approval: bool = False,
+    ) -> None:
+        self.spec = spec
+        self.body = body
+        self.repeatable = repeatable or body is None
+        self._approval = approval
+
+    @classmethod
+    def declare(cls, function: Mapping[str, Any]) -> "SchemaTool":
+        """A function with no body, from `{name, description, parameters}` or OpenAI's wrapping of that."""
+        function = function.get("function", function)
+        parameters = function.get("parameters") or {"type": "object", "properties": {}}
+        if not isinstance(function.get("name"), str) or not isinstance(parameters, dict):
+            raise UsageError("A function's schema needs a 'name', and its 'parameters' must be an object.")
+        return cls(ToolSpec(function["name"], function.get("description") or "", standard_schema(parameters)))
+
+    @cached_property
+    def _validator(self) -> "Validator":
+        from jsonschema import Draft202012Validator
+        from jsonschema.validators import validator_for
+        from referencing import Registry
+
+        # With an empty registry, a remote reference is an error and is never fetched.
+        validator = validator_for(self.spec.parameters, default=Draft202012Validator)
+        return validator(self.spec.parameters, registry=Registry())
+
+    def check(self, arguments: Arguments) -> None:
+        """Raise a `ToolError` that lists what is wrong with the arguments."""
+        errors = islice(self._validator.iter_errors(arguments), 5)
+        if problems := [f"{'.'.join(map(str, error.path)) or 'arguments'}: {error.message}" for error in errors]:
+            raise ToolError(f"Invalid arguments for {self.name}. {'; '.join(problems)}")
+
+    def needs_approval(self, arguments: Arguments) -> bool:
+        return self._approval
+
+    async def call(self, arguments: Arguments) -> Observation:
+        self.check(arguments)
+        if self.body is None:
+            raise ToolError(f"{self.name} is only declared, and cannot be run.")
+        return await self.body(arguments)

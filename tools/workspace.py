@@ -1,0 +1,69 @@
+"""The tools of one branch of an episode, with their state."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Mapping
+
+from workings.tools.base import Arguments, Observation, Session, StatefulTool, Tool
+from workings.tools.errors import InfrastructureError, ToolError, UsageError
+
+MAX_OBSERVATION_CHARS = 100_000
+
+
+class Workspace:
+    """Runs calls by tool name. A stateful tool's session opens on first use, and takes its calls in order."""
+
+    def __init__(self, tools: Mapping[str, Tool], seed: int) -> None:
+        self.tools = tools
+        self._seed = seed
+        self._sessions: dict[str, Session] = {}
+        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def call(self, name: str, arguments: Arguments) -> Observation:
+        """Run one call. The model's mistakes and a tool's own exceptions come back as error observations."""
+        tool = self.tools.get(name)
+        if tool is None:
+            known = f"The tools are: {', '.join(self.tools)}." if self.tools else "There are no tools."
+            return Observation(f"There is no tool called {name!r}. {known}", error=True)
+        try:
+            if isinstance(tool, StatefulTool):
+                async with self._turns[name]:
+                    observation = await (await self.session(tool)).call(arguments)
+            else:
+                observation = await tool.call(arguments)
+        except (InfrastructureError, UsageError):
+            raise
+        except ToolError as error:
+            observation = Observation(str(error), error=True)
+        except Exception as error:
+            observation = Observation(f"{type(error).__name__}: {error}", error=True)
+        return _readable(observation)
+
+    async def session(self, tool: StatefulTool) -> Session:
+        """This branch's state for a tool."""
+        if tool.name not in self._sessions:
+            self._sessions[tool.name] = await tool.open(self._seed)
+        return self._sessions[tool.name]
+
+    async def fork(self) -> "Workspace":
+        """An independent copy of every tool's state."""
+        copy = Workspace(self.tools, self._seed)
+        try:
+            for name, session in self._sessions.items():
+                copy._sessions[name] = await session.fork()
+        except BaseException:
+            await copy.close()
+            raise
+        return copy
+
+    async def close(self) -> None:
+        while self._sessions:
+            await self._sessions.popitem()[1].close()
+
+
+def _readable(observation: Observation) -> Observation:
+    """Bound the text, and replace lone surrogates, which no tokenizer or JSON writer accepts."""
+    text = observation.content
+    if len(text) > MAX_OBSERVATION_CHARS:
+        text = f"{text[:MAX_OBSERVATION_CHARS]}\n[output cut: {len(text) - MAX_OBSERVATION_CHARS} more characters]"
+    return Observation(text.encode(errors="replace").decode(), observation.error)
