@@ -1,7 +1,8 @@
 """What a reward is."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Literal, Protocol, runtime_checkable
 
 from workings.task import Task
 from workings.trace import Trajectory
@@ -31,6 +32,7 @@ class Score:
         return cls("unscored", None, answer, reason)
 
 
+@runtime_checkable
 class Verifier(Protocol):
     """Scores finished trajectories, from any thread or event loop."""
 
@@ -44,3 +46,24 @@ class Verifier(Protocol):
         """A limit hit by the model's own answer is wrong. A failure of ours is unscored."""
 
     async def aclose(self) -> None: ...
+
+
+class BaseVerifier(ABC):
+    """A verifier that asks nothing of the model or the task and holds nothing, until a subclass says otherwise."""
+
+    def instruction(self, task: Task) -> str:
+        return ""
+
+    async def check(self, task: Task) -> None:  # noqa: B027
+        pass
+
+    @abstractmethod
+    async def score(self, task: Task, trajectory: Trajectory) -> Score: ...
+
+    async def aclose(self) -> None:  # noqa: B027
+        pass
+
+
+def no_answer(trajectory: Trajectory) -> Score:
+    """The score of an episode that ended before the model answered."""
+    return Score.of(False, None, f"there is no final answer ({trajectory.stop_reason})")

@@ -1,0 +1,66 @@
+"""A model applies a rubric, for domains that have no checker. Its scores are opinions, and are marked as such."""
+
+import json
+from pathlib import Path
+
+from workings.errors import ContextOverflow, UsageError
+from workings.policies.base import Policy
+from workings.rewards.base import BaseVerifier, Score, no_answer
+from workings.rewards.judging import Judge
+from workings.rewards.loading import read_text
+from workings.task import Task
+from workings.trace import Trajectory
+
+_RESULT_CHARS = 1000
+
+
+class JudgeVerifier(BaseVerifier):
+    """The reward is the judge's verdict, from 0 to 1. Above a half is right. The judge sees none of the thinking.
+
+    Args:
+        policy: The judge.
+        rubric: For tasks that have no rubric of their own.
+    """
+
+    def __init__(self, policy: Policy | None, rubric: str | None = None) -> None:
+        if policy is None:
+            raise UsageError("Scoring by a rubric needs a judge model: give --judge-model, or judge= in Python.")
+        self._judge = Judge(policy)
+        self._rubric = rubric
+
+    @classmethod
+    def from_file(cls, policy: Policy | None, path: str | Path) -> "JudgeVerifier":
+        return cls(policy, read_text(path, "rubric") if path else None)
+
+    async def check(self, task: Task) -> None:
+        if not (task.key.rubric or self._rubric or "").strip():
+            raise UsageError("The judge needs a rubric: a `rubric` column, or a file as in --reward judge:rubric.txt.")
+
+    async def score(self, task: Task, trajectory: Trajectory) -> Score:
+        await self.check(task)
+        answer = trajectory.answer
+        if answer is None:
+            return no_answer(trajectory)
+        instructions = f"Rate the RESPONSE to the TASK by this rubric:\n{task.key.rubric or self._rubric}"
+        if task.key.gold:
+            instructions += f"\n\nA reference answer: {' or '.join(task.key.gold)}"
+        asked = "\n\n".join(f"{message['role']}: {message['content']}" for message in task.messages)
+        work = _tool_use(trajectory)
+        exhibits = {"TASK": asked, **({"TOOL USE": work} if work else {}), "RESPONSE": answer}
+        try:
+            ruling = await self._judge.rule(instructions, exhibits)
+        except ContextOverflow:
+            if len(work) + len(answer) > len(instructions) + len(asked):  # Padding must not dodge a 0.
+                return Score.of(False, answer, "the response is too long for the judge's context")
+            return Score.unscored("the task and its rubric are too long for the judge's context", answer)
+        if ruling.value is None:
+            return Score("unscored", None, answer, ruling.reason, model_judged=True)
+        return Score("right" if ruling.value > 0.5 else "wrong", ruling.value, answer, ruling.reason, model_judged=True)
+
+
+def _tool_use(trajectory: Trajectory) -> str:
+    return "\n".join(
+        f"{call.name}({json.dumps(call.arguments, ensure_ascii=False)}) gave: {observation.content[:_RESULT_CHARS]}"
+        for step in trajectory.steps
+        for call, observation in step.results()
+    )

@@ -1,0 +1,82 @@
+"""The built-in verifiers by name, and which of them a task's key calls for. A new one is added here alone."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from workings import rewards  # Its names load on first use, so a maths run imports no sandbox.
+from workings.errors import UsageError
+from workings.policies.base import Policy
+from workings.rewards.base import Verifier
+from workings.task import Task
+from workings.tools.resource import Resource
+
+if TYPE_CHECKING:
+    from workings.sandboxes import Sandbox
+
+
+@dataclass(frozen=True, slots=True)
+class Means:
+    """What a verifier may be made with."""
+
+    sandbox: "Resource[Sandbox]"
+    judge: Policy | None
+    argument: str = ""
+    """What followed the colon in `name:argument`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    make: Callable[[Means], Verifier]
+    fits: Callable[[Task], object] = lambda task: False
+    """Whether a task that names no verifier gets this one. The first that fits is used."""
+    argument: str = ""
+    """What it takes after a colon, if anything."""
+    weight: float = 1.0
+    shaping: bool = False
+    """Shaping moves the reward, and has no say in right or wrong."""
+
+
+def _is_maths(task: Task) -> bool:
+    return bool(task.key.gold) and all(map(rewards.looks_like_maths, task.key.gold))
+
+
+VERIFIERS = {
+    "tool_use": Entry(lambda _: rewards.ToolUseVerifier(), lambda task: task.key.calls is not None),
+    "code": Entry(
+        lambda means: rewards.CodeVerifier(means.sandbox, *_limit(means)),
+        lambda task: task.key.tests is not None or task.key.cases,
+        "SECONDS",
+    ),
+    "judge": Entry(
+        lambda means: rewards.JudgeVerifier.from_file(means.judge, means.argument),
+        lambda task: task.key.rubric,
+        "RUBRIC_FILE",
+    ),
+    "choice": Entry(lambda _: rewards.ChoiceVerifier(), lambda task: task.choices and task.key.gold),
+    "maths": Entry(lambda _: rewards.MathVerifier(), _is_maths),
+    "text": Entry(lambda _: rewards.ShortAnswerVerifier(), lambda task: task.key.gold),
+    "checker": Entry(lambda means: rewards.ExternalChecker(means.sandbox, means.argument), argument="FILE.py"),
+    "format": Entry(lambda _: rewards.FormatPenalty(), weight=0.1, shaping=True),
+    "length": Entry(lambda means: rewards.LengthPenalty(*_limit(means)), argument="TOKENS", weight=0.1, shaping=True),
+    "tool_errors": Entry(
+        lambda means: rewards.ToolErrorPenalty(*_limit(means)), argument="ERRORS", weight=0.1, shaping=True
+    ),
+    "kl": Entry(lambda means: rewards.KLPenalty(means.argument), argument="MODEL[@URL]", weight=0.01, shaping=True),
+}
+
+
+def verifier_for(task: Task) -> str | None:
+    """The name of the task's own verifier, or `None` if it has no key."""
+    return task.verifier or next((name for name, entry in VERIFIERS.items() if entry.fits(task)), None)
+
+
+def _limit(means: Means) -> tuple[float, ...]:
+    """The argument as a number, or nothing, which leaves the verifier's default."""
+    if not means.argument:
+        return ()
+    with suppress(ValueError):
+        if 0 < (number := float(means.argument)) < float("inf"):
+            return (number,)
+    raise UsageError(f"A reward's limit must be a number above 0, not {means.argument!r}.")
