@@ -3,3 +3,4 @@ from .base import Sampling as Sampling
 from .connect import connect as connect
 from .scripted import ScriptedPolicy as ScriptedPolicy
 from .scripted import call as call
+from .exact import ExactPolicy as ExactPolicy

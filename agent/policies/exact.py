@@ -1,0 +1,150 @@
+"""The token-exact policy: it sends ids to an engine and keeps the ids that come back.
+
+Sampled ids are decoded to be read, and never encoded again. The policy holds nothing about an episode, so a step from
+a stored run or another process continues just as a live one does.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import replace
+
+from workings.errors import ContextOverflow
+from workings.events import TextDelta
+from workings.policies.base import Engine, Generation, PolicyInfo, Request, Sampling, TokenRequest
+from workings.policies.draft import PARAGRAPH_END, Draft
+from workings.policies.formats import Splitter, get_format
+from workings.policies.template import ChatTemplate
+from workings.policies.tokenizer import ChatTokenizer, TokenizerUnavailable
+from workings.seeds import derive_id, derive_seed
+from workings.tools.resource import Resource
+from workings.trace import Step, Tokens, Turn
+
+__all__ = ["ExactPolicy", "TokenizerUnavailable"]
+
+
+class ExactPolicy:
+    """Drives any `Engine` with the model's own chat template.
+
+    Args:
+        tokenizer: A Hugging Face name or a folder. By default, the engine's model. If it cannot be loaded, the first
+            use raises `TokenizerUnavailable`.
+        tool_format: A format's name. By default it follows from the template.
+    """
+
+    def __init__(self, engine: Engine, *, tokenizer: str | None = None, tool_format: str | None = None) -> None:
+        self.engine = engine
+        format = get_format(tool_format) if tool_format else None
+
+        @asynccontextmanager
+        async def load() -> AsyncIterator[ChatTemplate]:
+            name = tokenizer or (await engine.describe(Sampling())).model
+            yield await asyncio.to_thread(lambda: ChatTemplate(ChatTokenizer.load(name), format))
+
+        self._loading = Resource(load)
+        self._template: ChatTemplate | None = None
+
+    async def template(self) -> ChatTemplate:
+        """Loaded once, whichever event loop asks first."""
+        if self._template is None:
+            self._template = await self._loading.get()
+        return self._template
+
+    async def sample(self, request: Request) -> Turn:
+        template = await self.template()
+        prompt = template.prompt(request.step)
+        ids = [*prompt.earlier, *prompt.new]
+        draft = Draft(template, request.step, prompt.new, request.seed)
+        stream = _Stream(draft, request.on_text) if request.on_text else None
+        generation = await self._generate(ids, draft, request, stream)
+        if stream and generation.finish != "pause":
+            stream.close(generation.ids)
+        tokens = Tokens(prompt.new, generation.ids, generation.logprobs, starts_segment=not prompt.earlier)
+        return draft.turn(tokens, generation.finish, len(ids))
+
+    async def _generate(
+        self, prompt: list[int], draft: Draft, request: Request, stream: "_Stream | None"
+    ) -> Generation:
+        """Sample to the end of the turn or paragraph. An engine stops at any stop string, even one in the thinking."""
+        template, origin, limit = draft.template, request.step.origin, request.sampling.max_tokens
+        stops = template.format.checkpoints(origin.tools) + ((PARAGRAPH_END,) if request.paragraph else ())
+        on_ids = stream.feed if stream else None
+        ask = TokenRequest(prompt, request.sampling, request.seed, template.stop_ids, stops, origin.group, on_ids)
+        whole = part = await self.engine.generate(ask)
+        while stops and part.finish == "stop" and part.ids and part.ids[-1] not in template.stop_ids:
+            latest = template.tokenizer.decode(part.ids)
+            if not any(stop in latest for stop in stops) or draft.is_over(whole.ids):
+                break
+            if len(whole.ids) >= limit:
+                return replace(whole, finish="length")
+            if request.paragraph and draft.can_pause(whole.ids):
+                return replace(whole, finish="pause")
+            sampling = replace(request.sampling, max_tokens=limit - len(whole.ids))
+            ask = replace(ask, prompt=[*prompt, *whole.ids], sampling=sampling, seed=derive_seed(ask.seed))
+            try:
+                part = await self.engine.generate(ask)
+            except ContextOverflow:
+                return replace(whole, finish="context")
+            logprobs = None if whole.logprobs is None or part.logprobs is None else whole.logprobs + part.logprobs
+            whole = Generation(whole.ids + part.ids, logprobs, part.finish)
+        return whole
+
+    async def paragraphs(self, step: Step) -> list[Step]:
+        """A step cut into a chain of paused steps, then one that ends as it did. The ids and logprobs are the same.
+
+        The chain hangs from the step's parent. A step with nothing to cut comes back as it is.
+        """
+        if step.parent is None or step.turn is None or step.turn.tokens is None:
+            return [step]
+        template, turn, tokens = await self.template(), step.turn, step.turn.tokens
+        cuts = Draft(template, step.parent, tokens.prompt).pauses(tokens.sampled)
+        chain = [step.parent]
+        for start, end in zip([0, *cuts], [*cuts, len(tokens.sampled)], strict=True):
+            piece = Tokens(
+                () if start else tokens.prompt,
+                tokens.sampled[start:end],
+                tokens.logprobs and tokens.logprobs[start:end],
+                tokens.starts_segment and not start,
+            )
+            own = Draft(template, chain[-1], piece.prompt).turn(piece, "pause", turn.input_tokens + start)
+            if end < len(tokens.sampled):
+                chain.append(chain[-1].child(f"{step.id}:{end}", turn=own))
+            elif cuts:
+                last = replace(own, calls=turn.calls, finish=turn.finish)
+                chain.append(replace(step, id=derive_id(chain[-1].id, step.id), parent=chain[-1], turn=last))
+        return chain[1:] or [step]
+
+    async def describe(self, sampling: Sampling) -> PolicyInfo:
+        info = await self.engine.describe(sampling)
+        template = await self.template()
+        return PolicyInfo(info.model, info.engine, True, info.logprobs, template.format.name, info.context)
+
+    async def aclose(self) -> None:
+        await self._loading.aclose()
+        await self.engine.aclose()
+
+
+class _Stream:
+    """Tells a listener of the text as its ids arrive."""
+
+    def __init__(self, draft: Draft, listener: Callable[[TextDelta], None]) -> None:
+        self._listener = listener
+        self._stop_ids = draft.template.stop_ids
+        self._decoder = draft.template.tokenizer.decoder()
+        self._splitter = Splitter(draft.template.format, draft.tools, thinking=draft.thinking)
+        self._count = 0
+        # The listener has heard the earlier paragraphs.
+        self._split(draft.earlier_ids)
+
+    def _split(self, ids: Sequence[int]) -> list[TextDelta]:
+        return self._splitter.feed("".join(self._decoder.step(id) for id in ids if id not in self._stop_ids))
+
+    def feed(self, ids: Sequence[int]) -> None:
+        self._count += len(ids)
+        for delta in self._split(ids):
+            self._listener(delta)
+
+    def close(self, ids: Sequence[int]) -> None:
+        self.feed(ids[self._count :])
+        for delta in self._splitter.close()[0]:
+            self._listener(delta)

@@ -1,0 +1,21 @@
+"""The ways in which models write tool calls: how each is read, streamed, and taught to a model that lacks it."""
+
+from workings.errors import UsageError
+from workings.policies.formats.base import Parsed, ToolFormat
+from workings.policies.formats.code_fence import CodeFence
+from workings.policies.formats.json_calls import Hermes, Llama3Json, Mistral, SmolLM2
+from workings.policies.formats.qwen3_xml import Qwen3Xml
+from workings.policies.formats.react_text import ReactText
+from workings.policies.formats.splitter import Splitter
+
+__all__ = ["FORMATS", "Parsed", "Splitter", "ToolFormat", "get_format"]
+
+FORMATS: dict[str, ToolFormat] = {
+    each.name: each for each in (Hermes(), Qwen3Xml(), Llama3Json(), Mistral(), SmolLM2(), ReactText(), CodeFence())
+}
+
+
+def get_format(name: str) -> ToolFormat:
+    if name not in FORMATS:
+        raise UsageError(f"Unknown tool format {name!r}. Choose from: {', '.join(FORMATS)}.")
+    return FORMATS[name]

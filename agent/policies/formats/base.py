@@ -1,0 +1,171 @@
+"""What all formats share: a message is optional thinking, then speech with calls in it.
+
+Nothing in the thinking is ever run, and text that only starts to be a call is never completed by guessing: it becomes
+a call that carries an error.
+"""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+from workings.policies.messages import join_users, tidy, with_system
+from workings.seeds import derive_id
+from workings.tools.base import Arguments, ToolSpec
+from workings.trace import Message, ToolCall
+
+THINK, END_THINK = "<think>", "</think>"
+INVALID = "invalid_call"
+"""The name of a call that could not be read. Its one argument, `text`, is what the model wrote."""
+MAX_CALLS = 256
+
+Tools = Sequence[ToolSpec]
+
+
+class Call(NamedTuple):
+    name: str
+    arguments: Arguments
+    error: str | None = None
+
+
+class Span(NamedTuple):
+    """A stretch of call syntax, and the calls in it."""
+
+    start: int
+    end: int
+    calls: Sequence[Call]
+
+
+class Malformed(ValueError):
+    """Says, to the model, why its text is not a call."""
+
+
+@dataclass(frozen=True, slots=True)
+class Parsed:
+    text: str
+    """The raw text, less anything invented after a call that ends the turn."""
+    thought: str
+    content: str
+    calls: tuple[ToolCall, ...]
+
+
+class ToolFormat(ABC):
+    """One syntax for calls. It holds no state. With no tools on offer it adds no text and finds no calls."""
+
+    name: str
+    usage: str
+    """How to write a call, in words for the model."""
+    single_call = False
+    """Whether the first call ends the turn."""
+
+    @abstractmethod
+    def openers(self, tools: Tools) -> tuple[str, ...]:
+        """Text that may start a call. One that begins with a newline also matches at the start of the speech."""
+
+    @abstractmethod
+    def spans(self, speech: str, tools: Tools) -> Iterator[Span]:
+        """The calls in a text that holds no thinking."""
+
+    @abstractmethod
+    def write(self, calls: Sequence[Call], tools: Tools) -> str:
+        """The text that reads back as these calls."""
+
+    def stop_strings(self, tools: Tools) -> tuple[str, ...]:
+        """Where a model starts to invent a result. They are safe for a server that cannot continue a message."""
+        return ()
+
+    def checkpoints(self, tools: Tools) -> tuple[str, ...]:
+        """Stop strings for a caller that can continue: the turn is over if `parse` then cuts the text."""
+        return self.stop_strings(tools)
+
+    def parse(self, text: str, tools: Tools, *, key: str = "", thinking: bool | None = None) -> Parsed:
+        """Read a whole message.
+
+        Args:
+            key: Makes the calls' ids, so it should differ between the turns of an episode.
+            thinking: Whether the prompt ended inside `<think>`. If unknown, a lone `</think>` says that it did.
+        """
+        if thinking is None:
+            thinking = self._closes_thinking(text, tools)
+        thought, speech = "", text
+        if thinking or text.lstrip().startswith(THINK):
+            thought, _, speech = text.partition(END_THINK)
+            thought = thought.lstrip().removeprefix(THINK).strip()
+        spans = self._limited(speech, tools)
+        if spans and self.single_call:
+            text, speech = text[: len(text) - len(speech) + spans[0].end], speech[: spans[0].end]
+        edges = [0, *(edge for span in spans for edge in span[:2]), len(speech)]
+        said = "".join(speech[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)).strip()
+        aside, content = self._read_speech(said, bool(spans)) if tools else ("", said)
+        found = (call for span in spans for call in span.calls)
+        # Nine letters and digits, as Mistral's templates insist.
+        calls = tuple(ToolCall(derive_id(key, index)[:9], *call) for index, call in enumerate(found))
+        return Parsed(text, "\n\n".join(filter(None, (thought, aside))), content, calls)
+
+    def present(self, messages: Iterable[Message], tools: Tools) -> list[Message]:
+        """The conversation in system, user and assistant messages alone, for a template or server without tools."""
+        plain = self.flatten(messages, tools)
+        if not tools:
+            return plain
+        system, *rest = with_system(plain, self._instructions(tools))
+        return [system, *self.flatten(self._examples(tools), tools), *rest]
+
+    def flatten(self, messages: Iterable[Message], tools: Tools) -> list[Message]:
+        """Some messages of a conversation, with calls and results written out as text."""
+        return join_users(self._flat(tidy(message), tools) for message in messages)
+
+    def _flat(self, message: Message, tools: Tools) -> Message:
+        if message["role"] == "tool":
+            return {"role": "user", "content": self._write_result(message["content"])}
+        if message["role"] != "assistant":
+            return message
+        calls = [
+            Call(each["function"]["name"], each["function"]["arguments"]) for each in message.pop("tool_calls", ())
+        ]
+        valid = [call for call in calls if call.name != INVALID]
+        written = [self.write(valid, tools)] if valid else []
+        written += [call.arguments.get("text", "") for call in calls if call.name == INVALID]
+        if tools:
+            message = self._write_speech(message, bool(calls))
+        return message | {"content": "\n".join(filter(None, (message["content"], *written)))}
+
+    def _closes_thinking(self, text: str, tools: Tools) -> bool:
+        at = text.find(END_THINK)
+        if at < 0:
+            return False
+        around = [span for span in self._limited(text, tools) if span.start < at < span.end]
+        # Inside a call it is data, unless that "call" is a broken draft that runs on past a line with just the tag.
+        return not around or (any(call.error for call in around[0].calls) and text[at - 1] == "\n")
+
+    def _limited(self, speech: str, tools: Tools) -> list[Span]:
+        spans = list(islice(self.spans(speech, tools), 1 if self.single_call else MAX_CALLS + 1)) if tools else []
+        if sum(len(span.calls) for span in spans) > MAX_CALLS:
+            return [self._invalid(speech, spans[0].start, len(speech), f"a turn may hold {MAX_CALLS} calls at most")]
+        return spans
+
+    def _invalid(self, speech: str, start: int, end: int, why: object) -> Span:
+        error = f"The call could not be read: {why}. {self.usage}"
+        return Span(start, end, [Call(INVALID, {"text": speech[start:end]}, error)])
+
+    def _instructions(self, tools: Tools) -> str:
+        schemas = "\n".join(to_json(tool.as_openai()["function"]) for tool in tools)
+        return f"You can call these tools:\n{schemas}\n\n{self.usage}\nOnce you know the answer, reply without a call."
+
+    def _examples(self, tools: Tools) -> list[Message]:
+        return []
+
+    def _write_result(self, content: str) -> str:
+        return f"<tool_response>\n{content}\n</tool_response>"
+
+    def _read_speech(self, said: str, calls: bool) -> tuple[str, str]:
+        """The thought and the content, for a format that labels them."""
+        return "", said
+
+    def _write_speech(self, message: Message, calls: bool) -> Message:
+        return message
+
+
+def to_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,133 @@
+"""Formats whose calls are JSON. The JSON decoder finds where a call ends, so a tag inside a string is data."""
+
+import re
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from workings.policies.formats.base import Call, Malformed, Span, ToolFormat, Tools, to_json
+from workings.policies.formats.values import as_arguments, find_tool, json_at, skip_space
+
+
+class MarkedFormat(ToolFormat):
+    """A format in which each call starts at a marker."""
+
+    marker: re.Pattern[str]
+    closer: str | None = None
+
+    @abstractmethod
+    def _read(self, speech: str, marker: re.Match[str], tools: Tools) -> tuple[list[Call], int] | None:
+        """The calls at a marker and where they end, or `None` if it turns out to be speech. Raises `Malformed`."""
+
+    def spans(self, speech: str, tools: Tools) -> Iterator[Span]:
+        at = 0
+        while marker := self.marker.search(speech, at):
+            try:
+                found = self._read(speech, marker, tools)
+            except Malformed as why:
+                # With no closing tag to go by, nothing after a broken call can be trusted to be a call of its own.
+                closed = speech.find(self.closer, marker.end()) if self.closer else -1
+                at = len(speech) if closed < 0 else closed + len(self.closer or "")
+                yield self._invalid(speech, marker.start(), at, why)
+            else:
+                at = found[1] if found else marker.end()
+                if found:
+                    yield Span(marker.start(), at, found[0])
+
+
+def _calls(value: Any) -> list[Call]:
+    return [_call(each) for each in (value if isinstance(value, list) else [value])]
+
+
+def _call(value: Any) -> Call:
+    if not isinstance(value, dict) or not isinstance(name := value.get("name"), str) or not name:
+        raise Malformed('it must be a JSON object that has the tool\'s "name"')
+    for key in ("arguments", "parameters"):
+        if key in value:
+            return Call(name, as_arguments(value[key]))
+    if value.keys() - {"name", "id", "type"}:
+        raise Malformed("its arguments must be in an object of their own")
+    return Call(name, {})
+
+
+def _objects(calls: Sequence[Call], key: str = "arguments") -> list[dict[str, Any]]:
+    return [{"name": call.name, key: call.arguments} for call in calls]
+
+
+class Hermes(MarkedFormat):
+    name = "hermes"
+    usage = 'Write each call as:\n<tool_call>\n{"name": "TOOL", "arguments": {"PARAMETER": VALUE}}\n</tool_call>'
+    marker = re.compile("<tool_call>")
+    closer = "</tool_call>"
+    # A server's stop string may have eaten the closing tag.
+    _ending = re.compile(r"\s*(?:</tool_call>|(?=<tool_call>)|\Z)")
+
+    def openers(self, tools: Tools) -> tuple[str, ...]:
+        return ("<tool_call>",)
+
+    def _read(self, speech: str, marker: re.Match[str], tools: Tools) -> tuple[list[Call], int]:
+        value, end = json_at(speech, marker.end())
+        if not (ending := self._ending.match(speech, end)):
+            raise Malformed("</tool_call> must follow its JSON")
+        return _calls(value), ending.end()
+
+    def write(self, calls: Sequence[Call], tools: Tools) -> str:
+        return "\n".join(f"<tool_call>\n{to_json(each)}\n</tool_call>" for each in _objects(calls))
+
+
+class SmolLM2(Hermes):
+    name = "smollm2"
+    usage = 'Write calls as one list:\n<tool_call>[{"name": "TOOL", "arguments": {"PARAMETER": VALUE}}]</tool_call>'
+
+    def write(self, calls: Sequence[Call], tools: Tools) -> str:
+        return f"<tool_call>{to_json(_objects(calls))}</tool_call>"
+
+
+class Llama3Json(MarkedFormat):
+    name = "llama3_json"
+    usage = 'To call a tool, reply with only: {"name": "TOOL", "parameters": {"PARAMETER": VALUE}}'
+    marker = re.compile(
+        r'<\|python_tag\|>|(?:^|\A\s+)\{(?=\s*(?:"type":\s*"function",\s*)?"name"\s*:\s*"(?P<name>[^"\n]*)"?'
+        r'(?P<arguments>\s*,\s*"(?:parameters|arguments)")?)',
+        re.MULTILINE,
+    )
+    _separator = re.compile(r"\s*;?\s*(?=\{)|\s*;")
+
+    def openers(self, tools: Tools) -> tuple[str, ...]:
+        return ("<|python_tag|>", "\n{")
+
+    def _read(self, speech: str, marker: re.Match[str], tools: Tools) -> tuple[list[Call], int] | None:
+        at = marker.end()
+        if marker["name"] is not None:
+            # Untagged JSON may be an answer. It takes two signs of three to be a call.
+            signs = (marker["arguments"], find_tool(tools, marker["name"]), marker.start() <= skip_space(speech, 0))
+            if sum(map(bool, signs)) < 2:
+                return None
+            at -= 1
+        calls: list[Call] = []
+        while True:
+            value, at = json_at(speech, at)
+            calls += _calls(value)
+            if separator := self._separator.match(speech, at):
+                at = separator.end()
+            if not speech.startswith("{", at):
+                return calls, at
+
+    def write(self, calls: Sequence[Call], tools: Tools) -> str:
+        return "; ".join(map(to_json, _objects(calls, "parameters")))
+
+
+class Mistral(MarkedFormat):
+    name = "mistral"
+    usage = 'Write calls as one list: [TOOL_CALLS] [{"name": "TOOL", "arguments": {"PARAMETER": VALUE}}]'
+    marker = re.compile(r"\[TOOL_CALLS\](?:\s*(?P<name>[^\s\[{]+)\s*(?:\[CALL_ID\]\s*\w*\s*)?\[ARGS\])?")
+
+    def openers(self, tools: Tools) -> tuple[str, ...]:
+        return ("[TOOL_CALLS]",)
+
+    def _read(self, speech: str, marker: re.Match[str], tools: Tools) -> tuple[list[Call], int]:
+        value, end = json_at(speech, marker.end())
+        return [Call(marker["name"], as_arguments(value))] if marker["name"] else _calls(value), end
+
+    def write(self, calls: Sequence[Call], tools: Tools) -> str:
+        return f"[TOOL_CALLS] {to_json(_objects(calls))}"

@@ -1,0 +1,80 @@
+"""Sorts streamed text into thinking and speech, holding back anything that may be the syntax of a call."""
+
+import re
+from typing import Literal
+
+from workings.events import TextDelta
+from workings.policies.formats.base import END_THINK, THINK, Parsed, ToolFormat, Tools
+
+
+class Splitter:
+    """Feed it the chunks of one message, then close it.
+
+    However the text was cut, the deltas add up to the thought and content that `ToolFormat.parse` finds. The one
+    exception is thinking that the prompt opened without our knowing, which has gone out as speech by the time it ends.
+    """
+
+    def __init__(self, format: ToolFormat, tools: Tools, *, thinking: bool | None = None) -> None:
+        self._format, self._tools, self._thinking = format, tools, thinking
+        self._openers = format.openers(tools) if tools else ()
+        self._state: Literal["start", "thinking", "speech", "held"] = "start"
+        self._chunks: list[str] = []
+        self._pending = ""
+        self._sent: dict[bool, list[str]] = {True: [], False: []}
+        self._space = ""
+
+    def feed(self, chunk: str) -> list[TextDelta]:
+        self._chunks.append(chunk)
+        if self._state == "held":
+            return []
+        self._pending += chunk
+        deltas = []
+        if self._state == "start":
+            self._pending = self._pending.lstrip()
+            if THINK.startswith(self._pending):
+                return []
+            self._state = "thinking" if self._thinking or self._pending.startswith(THINK) else "speech"
+            self._pending = self._pending.removeprefix(THINK)
+        if self._state == "thinking":
+            text, found = self._take((END_THINK,))
+            deltas += self._send(text, thinking=True)
+            if found:
+                self._state, self._pending = "speech", self._pending.removeprefix(END_THINK)
+        if self._state == "speech":
+            if not self._sent[False]:
+                self._pending = "\n" + self._pending.lstrip()
+            text, found = self._take(self._openers)
+            deltas += self._send(text, thinking=False)
+            if found:
+                self._state = "held"
+        return deltas
+
+    def close(self, *, key: str = "") -> tuple[list[TextDelta], Parsed]:
+        """What was held back and proved not to be a call, and the whole message."""
+        parsed = self._format.parse("".join(self._chunks), self._tools, key=key, thinking=self._thinking)
+        deltas = []
+        for thinking, whole in ((True, parsed.thought), (False, parsed.content)):
+            sent = "".join(self._sent[thinking])
+            if whole.startswith(sent) and whole != sent:
+                deltas.append(TextDelta(whole[len(sent) :], thinking))
+        return deltas, parsed
+
+    def _take(self, markers: tuple[str, ...]) -> tuple[str, bool]:
+        """The pending text up to a marker or what may grow into one, and whether a whole marker is there."""
+        text = self._pending
+        found = re.search("|".join(map(re.escape, markers)), text) if markers else None
+        partial = (size for marker in markers for size in range(1, len(marker)) if text.endswith(marker[:size]))
+        cut = found.start() if found else len(text) - max(partial, default=0)
+        self._pending = text[cut:]
+        return text[:cut], found is not None
+
+    def _send(self, text: str, *, thinking: bool) -> list[TextDelta]:
+        """Space is sent only once there is text on both sides of it."""
+        sent = self._sent[thinking]
+        text = self._space + text if sent else text.lstrip()
+        shown = text.rstrip()
+        self._space = text[len(shown) :]
+        if not shown:
+            return []
+        sent.append(shown)
+        return [TextDelta(shown, thinking)]

@@ -1,0 +1,127 @@
+"""A model's tokenizer, used so that only its chat template can write a control token.
+
+Text from outside is escaped before the template sees it, which breaks up any control token in it. Encoding gives the
+unbroken ones their ids, mends the broken ones and spells them out as ordinary text. All other text gets the ids that
+`apply_chat_template` would give it.
+"""
+
+import json
+import re
+import secrets
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from workings.errors import UsageError
+
+# Markup that is a control token in any model that has a token for it, even if the template never writes it.
+_MARKUP = re.compile(r"<[|｜].+>|</?(?:think|tool_call|tool_response)>|\[/?(?:TOOL_\w+|ARGS|CALL_ID|THINK)\]")
+
+
+class TokenizerUnavailable(UsageError):
+    """The model's tokenizer or chat template cannot be had, so its prompts cannot be built here."""
+
+
+class ChatTokenizer:
+    """Wraps one of transformers' tokenizers, and leaves it as it was."""
+
+    def __init__(self, tokenizer: Any, stop_ids: Iterable[int] = ()) -> None:
+        from tokenizers import AddedToken, Tokenizer
+
+        self._source = tokenizer
+        self._backend = backend = tokenizer.backend_tokenizer
+        self.template = str(tokenizer.chat_template)
+        self.stop_ids = frozenset({*stop_ids, tokenizer.eos_token_id} - {None})
+        added = backend.get_added_tokens_decoder()
+        self.controls: dict[str, int] = {token.content: id for id, token in added.items() if self._is_control(token)}
+        self.control_pattern = re.compile("|".join(map(re.escape, sorted(self.controls, key=len)[::-1])) or "(?!)")
+        # A token that swallows the space before it must be encoded together with that space.
+        self._joins_left = {token.content for token in added.values() if token.lstrip}
+
+        # The encoder knows the control tokens only under aliases that no text can guess.
+        self._break, self._alias = secrets.token_hex(8), secrets.token_hex(8)
+        self._encoder = Tokenizer(backend.model)
+        self._encoder.normalizer, self._encoder.pre_tokenizer = backend.normalizer, backend.pre_tokenizer
+        names = {id: self._alias * (token.content in self.controls) + token.content for id, token in added.items()}
+        flags = ("single_word", "lstrip", "rstrip", "normalized")
+        self._encoder.add_tokens(
+            [AddedToken(names[id], **{flag: getattr(token, flag) for flag in flags}) for id, token in added.items()]
+        )
+        self._true_ids = {self._encoder.token_to_id(name): id for id, name in names.items()}
+        self._encode_piece = lru_cache(maxsize=4096)(self._encode_new_piece)
+
+    @classmethod
+    def load(cls, name: str) -> "ChatTokenizer":
+        """From a Hugging Face name or a folder. This blocks."""
+        # `AutoTokenizer` would import torch, which takes longer than all the rest.
+        from transformers import TokenizersBackend
+        from transformers.utils import cached_file
+
+        try:
+            cached_file(name, "tokenizer_config.json")
+            tokenizer = TokenizersBackend.from_pretrained(name)
+            path = cached_file(name, "generation_config.json", _raise_exceptions_for_missing_entries=False)
+            ends = json.loads(Path(path).read_text(encoding="utf-8-sig")).get("eos_token_id") if path else None
+        except Exception as error:  # The hub and the Rust parser share no narrower class.
+            reason = str(error).strip().partition("\n")[0]
+            raise TokenizerUnavailable(
+                f"Cannot load the tokenizer of {name!r}. Give a Hugging Face model that you can access, or a folder. "
+                f"({reason})"
+            ) from error
+        if not tokenizer.chat_template:
+            raise TokenizerUnavailable(f"{name!r} has no chat template. Use the model's instruct or chat variant.")
+        return cls(tokenizer, [ends] if isinstance(ends, int) else ends or ())
+
+    def _is_control(self, token: Any) -> bool:
+        text = token.content
+        # Some vocabularies add runs of spaces and HTML tags as tokens, and those are ordinary text.
+        marked = token.special or _MARKUP.fullmatch(text) or (text[0] in "<[" and text in self.template)
+        return bool(marked) and len(text) > 1
+
+    def render(self, messages: Sequence[Any], tools: Sequence[Any] | None, *, reply: bool = True) -> str:
+        """The chat template's text. With `reply`, it ends where the model starts to write."""
+        return str(self._source.apply_chat_template(messages, tools=tools, add_generation_prompt=reply, tokenize=False))
+
+    def escape(self, value: Any) -> Any:
+        """A copy of JSON-like data whose strings, keys included, will be encoded as text."""
+        if isinstance(value, str):
+            return self.control_pattern.sub(lambda token: token[0][0] + self._break + token[0][1:], value)
+        if isinstance(value, dict):
+            return {self.escape(key): self.escape(each) for key, each in value.items()}
+        return [self.escape(each) for each in value] if isinstance(value, list | tuple) else value
+
+    def encode(self, text: str) -> tuple[int, ...]:
+        """Merges never cross a control token, so the text is encoded, and remembered, from each one to the next."""
+        ids: list[int] = []
+        start = 0
+        for token in self.control_pattern.finditer(text):
+            if token[0] not in self._joins_left:
+                ids += self._encode_piece(text[start : token.start()])
+                start = token.start()
+        return (*ids, *self._encode_piece(text[start:]))
+
+    def _encode_new_piece(self, text: str) -> tuple[int, ...]:
+        text = self.control_pattern.sub(lambda token: self._alias + token[0], text).replace(self._break, "")
+        # Half of a surrogate pair is not text to the tokenizer.
+        encoding = self._encoder.encode(text.encode(errors="replace").decode(), add_special_tokens=False)
+        return tuple(self._true_ids.get(id, id) for id in encoding.ids)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(self._backend.decode(ids, skip_special_tokens=False))
+
+    def decoder(self) -> "Decoder":
+        return Decoder(self._backend)
+
+
+class Decoder:
+    """Turns ids into text one at a time. The bytes of an unfinished character wait for the rest."""
+
+    def __init__(self, backend: Any) -> None:
+        from tokenizers.decoders import DecodeStream
+
+        self._backend = backend
+        self._stream = DecodeStream(skip_special_tokens=False)
+
+    def step(self, id: int) -> str:
+        return self._stream.step(self._backend, id) or ""
