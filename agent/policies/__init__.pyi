@@ -4,3 +4,4 @@ from .connect import connect as connect
 from .scripted import ScriptedPolicy as ScriptedPolicy
 from .scripted import call as call
 from .exact import ExactPolicy as ExactPolicy
+from .embedded import EmbeddedEngine as EmbeddedEngine

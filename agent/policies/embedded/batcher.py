@@ -1,0 +1,99 @@
+"""Continuous batching: requests join and leave between any two steps, and none affects what another samples."""
+
+from collections.abc import Callable
+from itertools import islice
+
+import torch
+
+from workings.errors import ContextOverflow, InfrastructureError, UsageError
+from workings.policies.base import Generation
+from workings.policies.embedded.sampler import sample
+from workings.policies.embedded.sequence import Runner, Sequence
+from workings.policies.embedded.worker import Job
+from workings.trace import Finish
+
+
+class Batcher:
+    def __init__(self, runner: Runner, decode: Callable[[list[int]], str], vocabulary: int, max_batch: int) -> None:
+        self.context = runner.context
+        self._runner = runner
+        self._decode = decode
+        self._vocabulary = vocabulary
+        self._max_batch = max_batch
+        self._sequences: dict[Sequence, None] = {}
+        """In order of arrival."""
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._sequences)
+
+    def add(self, job: Job) -> None:
+        try:
+            self._sequences[self._accept(job)] = None
+        except Exception as error:
+            job.reply(error)
+
+    @torch.inference_mode()
+    def step(self) -> None:
+        for sequence in [one for one in islice(self._sequences, self._max_batch) if one.job.abandoned]:
+            self._retire(sequence)
+        if not (batch := [one for one in islice(self._sequences, self._max_batch) if not one.job.abandoned]):
+            return
+        ready, logits = self._runner.step(batch)
+        if ready:
+            for sequence, token, logprob in zip(ready, *sample(logits, ready), strict=True):
+                self._extend(sequence, token, logprob)
+
+    def clear_cache(self) -> None:
+        for sequence in self._sequences:
+            self._runner.release(sequence)
+        self._runner.clear()
+
+    def fail(self, error: Exception) -> None:
+        """End every request. A step that broke may have left tokens half computed, so the cache goes too."""
+        for sequence in self._sequences:
+            sequence.job.reply(error)
+        self._sequences.clear()
+        self._runner.clear()
+
+    def _accept(self, job: Job) -> Sequence:
+        prompt = job.request.prompt
+        if len(prompt) >= self.context:
+            raise ContextOverflow(f"The prompt has {len(prompt)} tokens, and the context holds {self.context}.")
+        if not prompt:
+            raise UsageError("The prompt is empty.")
+        if min(prompt) < 0 or max(prompt) >= self._vocabulary:
+            raise UsageError(f"The prompt has ids outside the model's {self._vocabulary}. Is the tokenizer its own?")
+        return Sequence(job)
+
+    def _extend(self, sequence: Sequence, token: int, logprob: float) -> None:
+        if not logprob <= 0:
+            self._retire(sequence)
+            sequence.job.reply(InfrastructureError("The model's logits are not numbers. Check its weights and dtype."))
+            return
+        sequence.tokens.append(token)
+        sequence.logprobs.append(logprob)
+        if sequence.request.on_ids:
+            sequence.job.reply(token)
+        if finish := self._finish(sequence):
+            self._retire(sequence)
+            ids = sequence.tokens[-len(sequence.logprobs) :]
+            sequence.job.reply(Generation(tuple(ids), tuple(sequence.logprobs), finish))
+
+    def _finish(self, sequence: Sequence) -> Finish | None:
+        request, sampled = sequence.request, len(sequence.logprobs)
+        if sequence.tokens[-1] in request.stop_ids:
+            return "stop"
+        if request.stop_strings:
+            # A token is at least a byte, and a decoder may drop the leading space of the first one that it is given.
+            reach = max(len(stop.encode()) for stop in request.stop_strings) + 1
+            tail = self._decode(sequence.tokens[-min(reach, sampled) :])
+            if any(stop in tail for stop in request.stop_strings):
+                return "stop"
+        if sampled >= request.sampling.max_tokens:
+            return "length"
+        return "context" if len(sequence.tokens) >= self.context else None
+
+    def _retire(self, sequence: Sequence) -> None:
+        self._runner.release(sequence)
+        del self._sequences[sequence]
