@@ -1,0 +1,92 @@
+"""Where a server is, and which key it may be shown. A key from the environment goes only to the host it is for."""
+
+import ipaddress
+import os
+import re
+from dataclasses import dataclass, field
+from urllib.parse import SplitResult, urlsplit
+
+from workings.errors import UsageError
+
+PROVIDER_KEYS = {
+    "api.openai.com": "OPENAI_API_KEY",
+    "api.anthropic.com": "ANTHROPIC_API_KEY",
+    "api.deepseek.com": "DEEPSEEK_API_KEY",
+    "api.fireworks.ai": "FIREWORKS_API_KEY",
+    "api.groq.com": "GROQ_API_KEY",
+    "api.mistral.ai": "MISTRAL_API_KEY",
+    "api.together.xyz": "TOGETHER_API_KEY",
+    "generativelanguage.googleapis.com": "GEMINI_API_KEY",
+    "openrouter.ai": "OPENROUTER_API_KEY",
+    "router.huggingface.co": "HF_TOKEN",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    api: str
+    """Where the OpenAI routes are: `http://host:8000/v1`."""
+    query: str = field(repr=False)
+    key: str | None = field(repr=False)
+    key_source: str
+    """The setting that gave the key, for messages."""
+
+    @classmethod
+    def parse(cls, base_url: str, api_key: str | None = None) -> "Address":
+        url = _split(base_url.strip())
+        path = re.sub(r"(/chat)?/completions$", "", url.path.rstrip("/"))
+        if not re.search(r"/v\d|/deployments/", path):
+            path += "/v1"
+        source, key = ("api_key", api_key) if api_key else _key_in_environment(url)
+        if key and not re.fullmatch(r"[ -~]+", key := key.strip()):
+            raise UsageError(f"The key in {source} is blank, or has a character that a header cannot carry.")
+        return cls(f"{url.scheme}://{url.netloc}{path}", url.query, key, source)
+
+    @property
+    def loopback(self) -> bool:
+        return _is_loopback(urlsplit(self.api).hostname or "")
+
+    def url(self, route: str) -> str:
+        """A route such as `models` is under the API's prefix, and one such as `/tokenize` is beside it."""
+        url = self.api.removesuffix("/v1") + route if route.startswith("/") else f"{self.api}/{route}"
+        return f"{url}?{self.query}" if self.query else url
+
+    def redact(self, text: str) -> str:
+        """Text without our secrets, which servers and libraries like to quote back."""
+        for secret in filter(None, (self.key, self.query)):
+            # A placeholder such as "x" must not take the letters out of every word.
+            text = text.replace(secret, "***") if len(secret) > 7 else re.sub(rf"\b{re.escape(secret)}\b", "***", text)
+        return text
+
+
+def _split(base_url: str) -> SplitResult:
+    try:
+        url = urlsplit(base_url)
+        valid = url.scheme in ("http", "https") and url.hostname and url.port != 0 and not re.search(r"\s", base_url)
+    except ValueError:
+        valid = False
+    if not valid:
+        shown = re.sub(r"[^/]*@|\?.*", "", base_url)
+        raise UsageError(f"{shown!r} is not a server's address. Write it like http://localhost:8000/v1.")
+    if url.username or url.password:
+        raise UsageError("A password in a base URL would be saved with the run. Put the key in WORKINGS_API_KEY.")
+    return url
+
+
+def _key_in_environment(url: SplitResult) -> tuple[str, str | None]:
+    names = ["WORKINGS_API_KEY"]
+    if os.environ.get("OPENAI_BASE_URL", "").split("/")[:3] == [f"{url.scheme}:", "", url.netloc]:
+        names.append("OPENAI_API_KEY")
+    if url.scheme == "https" and url.hostname in PROVIDER_KEYS:
+        names.append(PROVIDER_KEYS[url.hostname])
+    if _is_loopback(url.hostname or ""):
+        names += ["VLLM_API_KEY", "LLAMA_API_KEY", "OPENAI_API_KEY"]
+    found = next((name for name in names if os.environ.get(name)), None)
+    return (found, os.environ[found]) if found else (" or ".join(dict.fromkeys(names)), None)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

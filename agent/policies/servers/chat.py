@@ -1,0 +1,171 @@
+"""A policy on a chat server. The server builds the prompt, so its token ids are not known."""
+
+from collections.abc import Callable
+
+from workings.errors import InfrastructureError
+from workings.events import TextDelta
+from workings.policies.base import PolicyInfo, Request, Sampling
+from workings.policies.formats import FORMATS, Splitter, ToolFormat
+from workings.policies.formats.base import INVALID, Malformed, Tools
+from workings.policies.formats.values import as_arguments, find_tool
+from workings.policies.servers.connection import Json
+from workings.policies.servers.dialects import Dialect, Draft, NativeCall, OllamaChat, OpenAiChat
+from workings.policies.servers.echo import Echo
+from workings.policies.servers.failures import Overflow, Refused, Transient
+from workings.policies.servers.probe import UNNAMED, Server
+from workings.policies.servers.replicas import Replicas
+from workings.seeds import derive_id
+from workings.trace import Finish, Message, Step, ToolCall, Turn
+
+_FINISHES: dict[str, Finish] = {"length": "length", "max_tokens": "length", "model_length": "context"}
+_UNFINISHED = ("abort", "aborted", "cancelled", "error", "insufficient_system_resource", "load", "unload", "timeout")
+_WITHHELD = ("content_filter", "repetition")
+
+
+class ChatPolicy:
+    """Uses the server's own tool calls, or with a `format`, teaches that and reads calls from the text.
+
+    The replicas belong to the caller, who closes their connections.
+    """
+
+    def __init__(self, server: Server, replicas: Replicas, format: ToolFormat | None = None) -> None:
+        self._server, self._replicas, self._format = server, replicas, format
+        self._dialect = OllamaChat(server) if server.kind == "ollama" else OpenAiChat(server)
+        # Given no tools, any format only sets inline thinking apart.
+        self._reader = format or FORMATS["hermes"]
+
+    async def sample(self, request: Request) -> Turn:
+        tools, messages = request.step.origin.tools, request.step.messages()
+        in_text = tools if self._format else ()
+        if self._format:
+            messages = self._format.present(messages, tools)
+        live = _Live(Splitter(self._reader, in_text), request.on_text) if request.on_text else None
+        wanted = request.sampling.max_tokens
+        limit = min(wanted, self._server.context or wanted)
+        try:
+            reply = await self._ask(request, messages, limit, live)
+        except Overflow as overflow:
+            reply = await self._ask(request, messages, limit := overflow.room(limit), live)
+        if live:
+            live.close()
+        draft, key = reply.draft, f"{request.step.id}:{request.seed}"
+        parsed = self._reader.parse("".join(reply.text), in_text, key=key)
+        finish = _FINISHES.get(draft.finish or "", "stop")
+        if finish == "length" and (limit < wanted or self._context_is_full(draft, limit)):
+            finish = "context"
+        thought = "\n\n".join(filter(None, ("".join(reply.thought).strip(), parsed.thought)))
+        calls = parsed.calls or _calls(draft.calls, request.step, key)
+        return Turn(parsed.text, parsed.content, thought, calls, finish, None, draft.input_tokens, reply.tokens)
+
+    async def _ask(self, request: Request, messages: list[Message], limit: int, live: "_Live | None") -> "_Reply":
+        dialect, origin = self._dialect, request.step.origin
+        stop = self._format.stop_strings(origin.tools) if self._format else ()
+        while True:
+            body = dialect.body(request, messages, stop, limit)
+            if origin.tools and not self._format:
+                body["tools"] = [tool.as_openai() for tool in origin.tools]
+            try:
+                return await self._replicas.ask(dialect.route, body, lambda: _Reply(dialect, live), origin.group, limit)
+            except Refused as refusal:
+                if not dialect.adapt(body, refusal):
+                    raise self._replicas.blame(self._advised(refusal, body)) from None
+
+    def _advised(self, refusal: Refused, body: Json) -> Refused:
+        if "tools" in body and "tool" in refusal.detail:
+            return Refused(f"{refusal} (If it has no tool calls of its own, pass --tool-format.)", refusal.status)
+        if self._server.model == UNNAMED and "model" in refusal.detail:
+            return Refused(f"{refusal} (Name a model with --model.)", refusal.status)
+        return refusal
+
+    def _context_is_full(self, draft: Draft, limit: int) -> bool:
+        if self._server.context:
+            return draft.output_tokens < limit and draft.input_tokens + draft.output_tokens >= self._server.context
+        return self._server.kind == "ollama" and draft.output_tokens < limit
+
+    async def describe(self, sampling: Sampling) -> PolicyInfo:
+        engine = "ollama" if self._server.kind == "ollama" else "chat"
+        tool_format = self._format.name if self._format else "native"
+        return PolicyInfo(self._server.model, engine, False, "none", tool_format, self._server.context)
+
+    async def aclose(self) -> None:
+        pass
+
+
+class _Live:
+    """Tells a listener of one turn's text, once, however many attempts it takes."""
+
+    def __init__(self, splitter: Splitter, listener: Callable[[TextDelta], None]) -> None:
+        self._splitter, self._listener = splitter, listener
+        self._thought, self._text = Echo[str](), Echo[str]()
+
+    def restart(self) -> None:
+        self._thought.restart()
+        self._text.restart()
+
+    def feed(self, thought: str, text: str) -> None:
+        if thought := "".join(self._thought.news(thought)):
+            self._listener(TextDelta(thought, thinking=True))
+        for delta in self._splitter.feed("".join(self._text.news(text))):
+            self._listener(delta)
+
+    def close(self) -> None:
+        for delta in self._splitter.close()[0]:
+            self._listener(delta)
+
+
+class _Reply:
+    def __init__(self, dialect: Dialect, live: _Live | None) -> None:
+        self._dialect, self._live = dialect, live
+        self.draft = Draft()
+        self.thought: list[str] = []
+        self.text: list[str] = []
+        self.tokens = 0
+        if live:
+            live.restart()
+
+    def take(self, chunk: Json) -> None:
+        thought, text = self._dialect.read(chunk, self.draft)
+        self.thought.append(thought)
+        self.text.append(text)
+        if self._live:
+            self._live.feed(thought, text)
+
+    def close(self, whole: bool) -> int:
+        draft = self.draft
+        if draft.finish in _WITHHELD:
+            raise InfrastructureError(f"The server cut the reply short ({draft.finish}).")
+        if draft.finish in _UNFINISHED or (draft.finish is None and not (whole and (draft.calls or any(self.text)))):
+            raise Transient(f"The server did not finish a reply ({draft.finish or 'cut off'}).")
+        self.tokens = draft.output_tokens or self._estimate()
+        return self.tokens
+
+    def _estimate(self) -> int:
+        """A token budget must still run out where the server reports no usage."""
+        arguments = (fragment for call in self.draft.calls for fragment in call.fragments)
+        return 1 + sum(map(len, (*self.thought, *self.text, *arguments))) // 4
+
+
+def _calls(natives: list[NativeCall], step: Step, key: str) -> tuple[ToolCall, ...]:
+    """Results are matched to calls by id, so one that is missing or repeated is replaced."""
+    if not natives:
+        return ()
+    used = {call.id for each in step.lineage() if each.turn for call in each.turn.calls}
+    calls = []
+    for index, native in enumerate(natives):
+        id = native.id if native.id and native.id not in used else derive_id(key, index)[:9]
+        used.add(id)
+        calls.append(_call(id, native, step.origin.tools))
+    return tuple(calls)
+
+
+def _call(id: str, native: NativeCall, tools: Tools) -> ToolCall:
+    given = "".join(native.fragments).strip() if native.arguments is None else native.arguments
+    try:
+        if not native.name:
+            raise Malformed("it names no tool")
+        if given == "" and (tool := find_tool(tools, native.name)) and not tool.parameters.get("properties"):
+            return ToolCall(id, native.name, {})
+        return ToolCall(id, native.name, as_arguments(given))
+    except Malformed as why:
+        error = f"The call could not be read: {why}. Call it again, with a JSON object as its arguments."
+        return ToolCall(id, native.name or INVALID, {"text": str(given)}, error)

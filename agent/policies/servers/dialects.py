@@ -1,0 +1,196 @@
+"""How chat servers take a conversation and give a reply: OpenAI's layout, and Ollama's own."""
+
+import json
+import re
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any
+
+from workings.policies.base import Request
+from workings.policies.servers.connection import Json
+from workings.policies.servers.failures import Refused
+from workings.policies.servers.probe import Server
+from workings.policies.servers.wires import NO_PENALTIES
+from workings.trace import Message
+
+
+@dataclass(slots=True)
+class NativeCall:
+    """A call as the server parsed it. Its arguments are an object, or the fragments of their JSON."""
+
+    id: str = ""
+    name: str = ""
+    fragments: list[str] = field(default_factory=list)
+    arguments: Any = None
+
+
+@dataclass(slots=True)
+class Draft:
+    """What is known of a reply, but for its text."""
+
+    calls: list[NativeCall] = field(default_factory=list)
+    by_index: dict[int | None, NativeCall] = field(default_factory=dict)
+    finish: str | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+class Dialect(ABC):
+    route: str
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+
+    @abstractmethod
+    def body(self, request: Request, messages: list[Message], stop: tuple[str, ...], limit: int) -> Json: ...
+
+    @abstractmethod
+    def read(self, chunk: Json, draft: Draft) -> tuple[str, str]:
+        """Add an object to the draft, and return the reasoning and the text that it brings."""
+
+    def adapt(self, body: Json, refusal: Refused) -> bool:
+        """Learn from a refusal, and say whether the next body will differ."""
+        return False
+
+
+class OpenAiChat(Dialect):
+    """Servers disagree on the optional fields, so one that is refused is left out, if that changes no sample."""
+
+    route = "chat/completions"
+
+    def __init__(self, server: Server) -> None:
+        super().__init__(server)
+        self._refused: set[str] = set()
+        self._reasoning_field: str | None = None
+
+    def body(self, request: Request, messages: list[Message], stop: tuple[str, ...], limit: int) -> Json:
+        sampling = request.sampling
+        body: Json = {
+            "model": self._server.model,
+            "messages": [self._message(message) for message in messages],
+            "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens": limit,
+            "temperature": sampling.temperature,
+            "top_p": sampling.top_p,
+            "seed": request.seed,
+        }
+        if self._server.kind != "chat":
+            body |= _local_settings(self._server.kind, sampling.top_k)
+        elif sampling.top_k:
+            body["top_k"] = sampling.top_k
+        if stop:
+            body["stop"] = stop
+        if request.on_text and "stream" not in self._refused:
+            body |= {"stream": True, "stream_options": {"include_usage": True}}
+        for name in self._refused:
+            if _dispensable(body, name):
+                del body[name]
+        return body
+
+    def _message(self, message: Message) -> Message:
+        if message["role"] == "tool":
+            return {key: value for key, value in message.items() if key != "name"}
+        if message["role"] != "assistant":
+            return message
+        message = dict(message)
+        # Some servers need their reasoning back, and those that gave none may refuse the field.
+        thought = message.pop("reasoning_content", None)
+        if thought and self._reasoning_field and self._reasoning_field not in self._refused:
+            message[self._reasoning_field] = thought
+        if calls := message.get("tool_calls"):
+            message["tool_calls"] = [call | {"function": _with_json_arguments(call["function"])} for call in calls]
+        return message
+
+    def adapt(self, body: Json, refusal: Refused) -> bool:
+        words = set(re.findall(r"\w+", refusal.detail.lower().replace("streaming", "stream")))
+        sent = {name for name in body if _dispensable(body, name)}
+        sent |= {key for message in body["messages"] for key in message if key == self._reasoning_field}
+        if "max_tokens" in body and "max_completion_tokens" in words and words & {"unsupported", "supported"}:
+            sent = {"max_tokens"}
+        named = sent & words or sent & {"stream"}  # A server that cannot stream may not say that this is why.
+        self._refused |= named
+        return bool(named)
+
+    def read(self, chunk: Json, draft: Draft) -> tuple[str, str]:
+        if usage := chunk.get("usage"):
+            draft.input_tokens = usage.get("prompt_tokens") or 0
+            draft.output_tokens = usage.get("completion_tokens") or 0
+        if not chunk.get("choices"):
+            return "", ""
+        choice = chunk["choices"][0]
+        draft.finish = choice.get("finish_reason") or draft.finish
+        whole = choice.get("message") if choice.get("delta") is None else None
+        if whole is not None and draft.finish is None:
+            draft.finish = "stop"
+        message = whole or choice.get("delta") or {}
+        for call in message.get("tool_calls") or ():
+            _add_call(draft, call, new=whole is not None)
+        thought = ""
+        for name in ("reasoning", "reasoning_content"):
+            if isinstance(message.get(name), str) and message[name]:
+                thought, self._reasoning_field = message[name], name
+        content = message.get("content") or message.get("refusal") or ""
+        if isinstance(content, list):
+            content = "".join(part["text"] for part in content if part["type"] == "text")
+        return thought, content
+
+
+class OllamaChat(Dialect):
+    """Only Ollama's own route can be told to refuse a long conversation rather than drop its start."""
+
+    route = "/api/chat"
+
+    def body(self, request: Request, messages: list[Message], stop: tuple[str, ...], limit: int) -> Json:
+        sampling = request.sampling
+        options = {"temperature": sampling.temperature, "top_p": sampling.top_p, "seed": request.seed}
+        options |= _local_settings("ollama", sampling.top_k) | {"num_predict": limit} | ({"stop": stop} if stop else {})
+        names = {"reasoning_content": "thinking", "name": "tool_name"}
+        return {
+            "model": self._server.model,
+            "messages": [{names.get(key, key): value for key, value in message.items()} for message in messages],
+            "options": options,
+            "truncate": False,
+            "shift": False,
+            "stream": request.on_text is not None,
+        }
+
+    def read(self, chunk: Json, draft: Draft) -> tuple[str, str]:
+        message = chunk["message"]
+        for call in message.get("tool_calls") or ():
+            _add_call(draft, call, new=True)
+        draft.finish = (chunk.get("done_reason") or "stop") if chunk.get("done") else "abort"
+        draft.input_tokens, draft.output_tokens = chunk.get("prompt_eval_count", 0), chunk.get("eval_count", 0)
+        return message.get("thinking") or "", message.get("content") or ""
+
+
+def _local_settings(kind: str, top_k: int) -> Json:
+    """Settings outside OpenAI's layout, for servers that would otherwise fill them with values of their own."""
+    penalty = "repetition_penalty" if kind in ("vllm", "sglang") else "repeat_penalty"
+    return NO_PENALTIES | {"top_k": top_k or (-1 if kind == "sglang" else 0), penalty: 1.0}
+
+
+def _dispensable(body: Json, name: str) -> bool:
+    if name in ("temperature", "top_p"):
+        return body.get(name) == 1
+    return name in body and name in ("seed", "stop", "stream", "stream_options")
+
+
+def _with_json_arguments(function: Json) -> Json:
+    arguments = function.get("arguments", {})
+    return function if isinstance(arguments, str) else function | {"arguments": _encode(arguments)}
+
+
+_encode = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def _add_call(draft: Draft, delta: Json, new: bool) -> None:
+    """Fragments are joined by index. Some servers give every call the same one, or none, and differ only in id."""
+    call = None if new else draft.by_index.get(delta.get("index"))
+    if call is None or (call.id and delta.get("id") and delta["id"] != call.id):
+        draft.calls.append(call := NativeCall())
+        draft.by_index[delta.get("index")] = call
+    function = delta.get("function") or {}
+    call.id, call.name = call.id or delta.get("id") or "", call.name or function.get("name") or ""
+    if isinstance(arguments := function.get("arguments"), str):
+        call.fragments.append(arguments)
+    elif arguments is not None:
+        call.arguments = arguments

@@ -1,0 +1,109 @@
+"""An engine on a server that takes and gives token ids. A generation that did not finish is never returned."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import cast
+
+from workings.policies.base import EngineInfo, Generation, LogprobKind, Sampling, TokenRequest
+from workings.policies.servers.connection import Json
+from workings.policies.servers.echo import Echo
+from workings.policies.servers.failures import Overflow, Refused, Transient
+from workings.policies.servers.probe import Server
+from workings.policies.servers.replicas import Replicas
+from workings.policies.servers.wires import WIRES, Gap, Vllm, Wire
+from workings.trace import Finish
+
+_ROUNDING = 1e-4
+
+
+class ServerEngine:
+    """The replicas belong to the caller, who closes their connections."""
+
+    def __init__(self, server: Server, replicas: Replicas) -> None:
+        self._server, self._replicas = server, replicas
+        self._wire = WIRES[server.kind]
+        self._processed: bool | None = None
+
+    async def generate(self, request: TokenRequest) -> Generation:
+        limit = wanted = request.sampling.max_tokens
+        if (context := self._server.context) is not None:
+            limit = min(wanted, context - self._wire.spare - len(request.prompt))
+            if limit < 1:
+                raise Overflow(f"A prompt of {len(request.prompt)} tokens does not fit a context of {context}.")
+        try:
+            generation = await self._generate(request, limit)
+        except Overflow as overflow:
+            generation = await self._generate(request, limit := overflow.room(limit))
+        if generation.finish == "length" and limit < wanted and len(generation.ids) >= limit:
+            return replace(generation, finish="context")
+        return generation
+
+    async def _generate(self, request: TokenRequest, limit: int) -> Generation:
+        wire, echo = self._wire, Echo[int]()
+
+        async def ask(stream: bool) -> Generation:
+            body = wire.body(self._server.model, request, limit, stream)
+            reply = await self._replicas.ask(wire.route, body, lambda: _Ids(wire, request, echo), request.group, limit)
+            return reply.generation()
+
+        try:
+            return await ask(wire.streams(request))
+        except Gap:
+            return await ask(stream=False)
+        except Refused as refusal:
+            raise self._replicas.blame(refusal) from None
+
+    async def describe(self, sampling: Sampling) -> EngineInfo:
+        return EngineInfo(self._server.model, self._wire.name, await self._logprobs(sampling), self._server.context)
+
+    async def _logprobs(self, sampling: Sampling) -> LogprobKind:
+        """vLLM's `--logprobs-mode` is not published, but shows: with top-k 1, a sampled token is certain."""
+        kind = self._wire.logprobs(sampling)
+        if kind != "raw" or sampling.temperature == 0 or not isinstance(self._wire, Vllm):
+            return kind
+        if self._processed is None:
+            trial = await self.generate(TokenRequest([0], Sampling(top_k=1, max_tokens=3), 0, frozenset()))
+            self._processed = all(logprob > -_ROUNDING for logprob in trial.logprobs or [-1.0])
+        return "sampled" if self._processed else "raw"
+
+    async def aclose(self) -> None:
+        pass
+
+
+class _Ids:
+    def __init__(self, wire: Wire, request: TokenRequest, echo: Echo[int]) -> None:
+        self._wire, self._request, self._echo = wire, request, echo
+        self._ids: list[int] = []
+        self._logprobs: list[float | None] = []
+        self._finish: str | None = None
+        echo.restart()
+
+    def take(self, chunk: Json) -> None:
+        if self._finish is not None:
+            return
+        ids, logprobs, self._finish = self._wire.read(chunk, len(self._ids))
+        if len(logprobs) != len(ids):
+            logprobs = [None] * len(ids)
+        # llama.cpp cannot be told which ids end a turn.
+        if (end := _first(ids, self._request.stop_ids)) is not None:
+            ids, logprobs, self._finish = ids[: end + 1], logprobs[: end + 1], "stop"
+        self._ids += ids
+        self._logprobs += logprobs
+        if self._request.on_ids and (news := self._echo.news(ids)):
+            self._request.on_ids(news)
+
+    def close(self, whole: bool) -> int:
+        if self._finish not in ("stop", "length", "context"):
+            raise Transient(f"The {self._wire.name} server did not finish a generation ({self._finish or 'cut off'}).")
+        return len(self._ids)
+
+    def generation(self) -> Generation:
+        # A value above 0 is a logit, which some server settings send under this name.
+        usable = all(logprob is not None and logprob < _ROUNDING for logprob in self._logprobs)
+        usable = usable and self._wire.logprobs(self._request.sampling) != "none"
+        logprobs = cast(tuple[float, ...], tuple(self._logprobs)) if usable else None
+        return Generation(tuple(self._ids), logprobs, cast(Finish, self._finish))
+
+
+def _first(ids: Sequence[int], wanted: frozenset[int]) -> int | None:
+    return min((ids.index(each) for each in wanted.intersection(ids)), default=None)

@@ -1,0 +1,106 @@
+"""Sorts what a server refuses by what should happen next: try again, stop the episode, or tell the user."""
+
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from workings.errors import ContextOverflow, InfrastructureError, UsageError, WorkingsError
+from workings.policies.servers.address import Address
+
+MAX_RETRY_AFTER = 120.0
+
+_OVERFLOW = re.compile(
+    r"maximum (context|model|prompt) length|context_length_exceeded|exceed_context_size|prompt (is )?too long"
+    r"|(exceed\w*|longer than) (the |this )?(\w+'s |available |maximum )*(context|allowed length)",
+    re.IGNORECASE,
+)
+_SIZES = re.compile(r"context length (?:is|of) (\d+) tokens.*?requested (?:a total of |about )?(\d+) tokens")
+_SPENT = re.compile(r"insufficient_quota|credit_balance_exhausted|_(spend|usage)_limit_exceeded|credit balance is too")
+
+
+class Transient(InfrastructureError):
+    """The same request may well succeed later, or on another replica."""
+
+    def __init__(self, message: str, retry_after: float = 0.0) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class Unreachable(Transient):
+    """No connection could be made."""
+
+
+class Stalled(Transient):
+    """The server took the request and fell silent."""
+
+
+class Garbled(Transient):
+    """What came back is not what the route is documented to give."""
+
+
+class Refused(UsageError):
+    """The server will not take this request as it stands."""
+
+    def __init__(self, message: str, status: int = 400, detail: str = "") -> None:
+        super().__init__(message)
+        self.status, self.detail = status, detail
+
+
+class Overflow(ContextOverflow):
+    def __init__(self, message: str, excess: int | None = None) -> None:
+        super().__init__(message)
+        self.excess = excess
+        """By how many tokens the prompt and the room asked for pass the context, if the server said."""
+
+    def room(self, asked: int) -> int:
+        """The tokens to ask for instead, where only the reply did not fit. Otherwise this error is raised."""
+        if self.excess is None or not 0 < (room := asked - max(self.excess, 1)):
+            raise self
+        return room
+
+
+def failure(address: Address, status: int, body: Any, headers: Mapping[str, str]) -> WorkingsError:
+    """The error for a response that is not a result. `body` is its JSON, or its text."""
+    detail = address.redact(str(body))
+    said = f"The server at {address.api} answered {status}: {address.redact(_message(body))[:500]}"
+    if status == 402 or _SPENT.search(detail):
+        return UsageError(f"The account's quota is spent. {said}")
+    if status in (401, 403):
+        advice = "Check the key in" if address.key else "No key was sent. Set"
+        return Refused(f"{said.rstrip('.')}. {advice} {address.key_source}.", status)
+    if status != 429 and _OVERFLOW.search(detail):
+        sizes = _SIZES.search(detail)
+        return Overflow(said, int(sizes[2]) - int(sizes[1]) if sizes else None)
+    if status not in (408, 409, 429) and (status < 500 or status == 501):
+        return Refused(said, status, detail)
+    if (wait := _retry_after(headers)) > MAX_RETRY_AFTER:
+        return InfrastructureError(f"{said} (it asks for a wait of {wait:.0f} s)")
+    return InfrastructureError(said) if headers.get("x-should-retry") == "false" else Transient(said, wait)
+
+
+def embedded_status(body: Mapping[str, Any]) -> int | None:
+    """The status of an error that came with a 200, as one in mid-stream must."""
+    error = body if body.get("object") == "error" else body.get("error")
+    if not error:
+        return None
+    code = error.get("code") if isinstance(error, Mapping) else None
+    return code if isinstance(code, int) and 400 <= code < 600 else 500
+
+
+def _message(body: Any) -> str:
+    while isinstance(body, Mapping) and (inner := body.get("error") or body.get("message") or body.get("detail")):
+        body = body["message"] if isinstance(body.get("message"), str) else inner
+    return " ".join(str(body).split()) or "(no message)"
+
+
+def _retry_after(headers: Mapping[str, str]) -> float:
+    with suppress(KeyError, ValueError):
+        return float(headers["retry-after-ms"]) / 1000
+    with suppress(KeyError, ValueError):
+        return float(headers["retry-after"])
+    with suppress(KeyError, ValueError):
+        return parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
+    return 0.0

@@ -1,0 +1,114 @@
+"""Finds out what a server is and which model it serves. A server that says nothing of itself is a chat server."""
+
+import asyncio
+import re
+from dataclasses import dataclass
+
+import tenacity
+
+from workings.errors import InfrastructureError, UsageError
+from workings.policies.servers.connection import Connection, Json
+from workings.policies.servers.failures import Garbled, Refused, Stalled, Transient, Unreachable
+
+PROBE_SECONDS = 20.0
+UNNAMED = "default"
+"""The name sent to a server that lists no models, if the user gave none."""
+_KINDS = {"vllm": "vllm", "sglang": "sglang", "llamacpp": "llama.cpp", "library": "ollama"}
+_OLLAMA_KEEPS_HISTORY = (0, 12, 6)
+
+
+@dataclass(frozen=True, slots=True)
+class Server:
+    kind: str
+    """`vllm`, `sglang`, `llama.cpp`, `ollama` or `chat`."""
+    model: str
+    """The name to send."""
+    sources: tuple[str, ...] = ()
+    """Names or folders under which the model's tokenizer may be found, the likeliest first."""
+    context: int | None = None
+
+
+async def probe(connection: Connection, model: str | None, engine: str | None = None) -> Server:
+    """`engine` stands in for what the server says it is."""
+    listing = (await fetch(connection, "models")).get("data")
+    entries = [each for each in listing if isinstance(each, dict) and "id" in each] if isinstance(listing, list) else []
+    kind = _KINDS.get(str(entries[0].get("owned_by")), "chat") if entries else "chat"
+    if kind in ("chat", "ollama") and engine in (None, "ollama") and (listing is not None or engine):
+        kind = await _ollama_or_chat(connection, suspected="ollama" in (kind, engine))
+    if engine == "chat":
+        kind = "chat" if kind == "ollama" else kind
+    elif engine:
+        kind = engine
+    entry = _choose(entries, model, kind, connection.address.api)
+    parent = next((each for each in entries if each["id"] == entry.get("parent")), entry)  # Of a LoRA adapter.
+    context = parent.get("max_model_len") or (parent.get("meta") or {}).get("n_ctx")
+    names = [model] if kind == "llama.cpp" else [parent.get("root"), parent["id"], model]
+    return Server(kind, entry["id"], tuple(dict.fromkeys(filter(None, names))) or (entry["id"],), context)
+
+
+async def fetch(connection: Connection, route: str, body: bytes | None = None) -> Json:
+    """The object at a route, or an empty one if the server has no such route."""
+    found: Json = {}
+    retrying = tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_exception_type(Transient) & tenacity.retry_if_not_exception_type(Stalled),
+        wait=tenacity.wait_random_exponential(multiplier=0.2, max=2),
+        stop=lambda state: state.attempt_number >= (2 if isinstance(_error(state), Unreachable | Garbled) else 6),
+        reraise=True,
+    )
+    try:
+        await retrying(_get, connection, route, body, found)
+    except Refused as refusal:
+        if refusal.status == 401:
+            raise
+    except Garbled:
+        pass
+    except Unreachable as error:
+        raise InfrastructureError(f"{error}. Start it, or check the address.") from None
+    return found
+
+
+def _error(state: tenacity.RetryCallState) -> BaseException | None:
+    return state.outcome.exception() if state.outcome else None
+
+
+async def _get(connection: Connection, route: str, body: bytes | None, found: Json) -> None:
+    try:
+        async with asyncio.timeout(PROBE_SECONDS):
+            await connection.send(route, body, found.update)
+    except TimeoutError:
+        raise Stalled(f"The server at {connection.address.api} gave no answer in {PROBE_SECONDS:.0f} s.") from None
+
+
+async def _ollama_or_chat(connection: Connection, suspected: bool) -> str:
+    try:
+        found = await fetch(connection, "/api/version")
+    except (Refused, InfrastructureError):
+        if suspected:
+            raise
+        found = {}
+    # Other products have this route too, with more in the answer.
+    version = re.match(r"(\d+)\.(\d+)\.(\d+)", str(found.get("version"))) if len(found) == 1 or suspected else None
+    if version is None and not suspected:
+        return "chat"
+    if version is None or (0, 0, 0) < tuple(map(int, version.groups())) < _OLLAMA_KEEPS_HISTORY:
+        raise UsageError(
+            f"The Ollama at {connection.address.api} would drop the start of a long conversation without saying so. "
+            f"Use version {'.'.join(map(str, _OLLAMA_KEEPS_HISTORY))} or later, with its /api routes reachable. "
+            "If your conversations fit its context, --engine chat uses it as it is."
+        )
+    return "ollama"
+
+
+def _choose(entries: list[Json], model: str | None, kind: str, api: str) -> Json:
+    names = [str(each["id"]) for each in entries]
+    served = f"It serves: {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}."
+    if model is None and len(entries) > 1:
+        raise UsageError(f"The server at {api} has several models, so name one with --model. {served}")
+    if model is None or (kind == "llama.cpp" and len(entries) == 1):  # It answers to any name.
+        return entries[0] if entries else {"id": UNNAMED}
+    for key, name in (("id", model), ("id", f"{model}:latest"), ("root", model)):
+        if match := next((each for each in entries if each.get(key) == name), None):
+            return match
+    if entries and kind not in ("chat", "ollama"):  # These may take names that they do not list.
+        raise UsageError(f"The server at {api} has no model called {model!r}. {served}")
+    return {"id": model}

@@ -1,0 +1,149 @@
+"""Gets a whole reply from one of several equal servers, or says why not.
+
+A group of requests stays on one replica, whose prefix cache holds its prompt, and moves only if that replica fails.
+"""
+
+import asyncio
+import json
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol, TypeVar
+
+import orjson
+import tenacity
+
+from workings.errors import InfrastructureError, UsageError
+from workings.policies.servers.connection import Connection, Json
+from workings.policies.servers.failures import Garbled, Refused, Stalled, Transient, Unreachable
+from workings.policies.servers.patience import Patience, Watchdog
+
+MAX_STALLS = 3
+"""Each stall costs a long wait, so fewer of them are tried."""
+_REST_SECONDS = 15.0
+_GROUPS_KEPT = 2**14
+_backoff = tenacity.wait_random_exponential(multiplier=0.5, max=20)
+
+
+class Reply(Protocol):
+    """Gathers one attempt's response. A lookup or type error from it means that the response was garbled."""
+
+    def take(self, chunk: Json) -> None: ...
+
+    def close(self, whole: bool) -> int:
+        """The number of tokens sampled. Raises `Transient` unless the generation ran to its end."""
+
+
+R = TypeVar("R", bound=Reply)
+
+
+@dataclass(slots=True, eq=False)
+class _Replica:
+    connection: Connection
+    patience: Patience
+    busy: int = 0
+    groups: int = 0
+    resting_until: float = 0.0
+
+
+@dataclass(slots=True)
+class _Job:
+    route: str
+    body: bytes
+    group: str
+    max_tokens: int
+    failures: list[tuple[_Replica, Transient]] = field(default_factory=list)
+
+    @property
+    def stalls(self) -> int:
+        return sum(isinstance(error, Stalled) for _, error in self.failures)
+
+
+class Replicas:
+    def __init__(self, connections: Sequence[Connection], timeout: float | None, retries: int) -> None:
+        self._replicas = [_Replica(connection, Patience(timeout)) for connection in connections]
+        self._homes: OrderedDict[str, _Replica] = OrderedDict()
+        self._attempts = retries + len(connections)
+        self._answered = False
+
+    async def ask(self, route: str, body: Json, new_reply: Callable[[], R], group: str = "", max_tokens: int = 1) -> R:
+        """POST until a reply is whole. Each attempt gathers into a fresh reply."""
+        try:
+            job = _Job(route, orjson.dumps(body), group, max_tokens)
+        except orjson.JSONEncodeError:
+            job = _Job(route, _unusual_json(body), group, max_tokens)
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception_type(Transient),
+            wait=lambda state: max(0.0, job.failures[-1][1].retry_after) + _backoff(state),
+            stop=lambda state: len(job.failures) >= self._attempts or job.stalls >= MAX_STALLS,
+        )
+        try:
+            return await retrying(self._attempt, job, new_reply)
+        except tenacity.RetryError:
+            raise InfrastructureError(f"{job.failures[-1][1]} (tried {len(job.failures)} times)") from None
+
+    def blame(self, refusal: Refused) -> Exception:
+        """A server that serves other prompts and refuses this one fails one rollout, not the whole run."""
+        return (
+            InfrastructureError(str(refusal)) if self._answered and refusal.status not in (401, 403, 404) else refusal
+        )
+
+    async def _attempt(self, job: _Job, new_reply: Callable[[], R]) -> R:
+        replica, reply = self._home(job.group), new_reply()
+        replica.busy += 1
+        try:
+            await _exchange(replica, job, reply)
+        except Transient as error:
+            # One error is no reason to give up a warm cache.
+            if isinstance(error, Unreachable) or any(failed is replica for failed, _ in job.failures):
+                replica.resting_until = time.monotonic() + _REST_SECONDS
+            job.failures.append((replica, error))
+            raise
+        finally:
+            replica.busy -= 1
+        self._answered = True
+        return reply
+
+    def _home(self, group: str) -> _Replica:
+        if len(self._replicas) == 1:
+            return self._replicas[0]
+        now, home = time.monotonic(), self._homes.pop(group, None)
+        if home is None or home.resting_until > now:
+            home = min(self._replicas, key=lambda each: (max(each.resting_until, now), each.busy, each.groups))
+            home.groups += 1
+        self._homes[group] = home
+        if len(self._homes) > _GROUPS_KEPT:
+            self._homes.popitem(last=False)
+        return home
+
+
+async def _exchange(replica: _Replica, job: _Job, reply: Reply) -> None:
+    address = replica.connection.address
+
+    def take(chunk: Json) -> None:
+        watchdog.feed()
+        try:
+            reply.take(chunk)
+        except (LookupError, TypeError, AttributeError) as error:
+            sample = address.redact(str(chunk))[:200]
+            raise Garbled(f"The server at {address.api} sent a reply of an unknown shape: {sample}") from error
+
+    try:
+        async with asyncio.timeout(None) as timeout:
+            watchdog = Watchdog(timeout, lambda: replica.patience.allowance(job.max_tokens) * 2**job.stalls)
+            try:
+                whole = await replica.connection.send(job.route, job.body, take)
+            finally:
+                watchdog.stop()
+    except TimeoutError:
+        raise Stalled(f"The server at {address.api} took a request and stopped answering.") from None
+    replica.patience.record(asyncio.get_running_loop().time() - watchdog.started, reply.close(whole))
+
+
+def _unusual_json(body: Json) -> bytes:
+    """JSON with what orjson refuses and models do write: integers past 64 bits, and lone surrogates."""
+    try:
+        return json.dumps(body, ensure_ascii=False).encode(errors="replace")
+    except TypeError as error:
+        raise UsageError(f"The prompt cannot be sent as JSON: {error}") from error

@@ -1,0 +1,163 @@
+"""How vLLM, SGLang and llama.cpp take and give token ids.
+
+Every sampling setting is sent, since each server fills the gaps with values of its own or the model's.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+from workings.errors import InfrastructureError, UsageError
+from workings.policies.base import LogprobKind, Sampling, TokenRequest
+from workings.policies.servers.connection import Json
+
+NO_PENALTIES = {"min_p": 0.0, "presence_penalty": 0.0, "frequency_penalty": 0.0}
+
+
+class Piece(NamedTuple):
+    """One object of a response."""
+
+    ids: list[int]
+    logprobs: list[float | None]
+    finish: str | None
+    """`stop`, `length` or `context`. Any other word means that the generation was cut short."""
+
+
+class Gap(InfrastructureError):
+    """A response left out some of the sampled ids."""
+
+
+class Wire(ABC):
+    name: str
+    route: str
+    spare: int = 0
+    """Places at the end of the context that the server will not fill."""
+
+    @abstractmethod
+    def body(self, model: str, request: TokenRequest, limit: int, stream: bool) -> Json: ...
+
+    @abstractmethod
+    def read(self, chunk: Json, seen: int) -> Piece:
+        """What an object adds to the `seen` ids before it."""
+
+    @abstractmethod
+    def logprobs(self, sampling: Sampling) -> LogprobKind: ...
+
+    def streams(self, request: TokenRequest) -> bool:
+        """A whole reply costs both sides less, so it is the default."""
+        return request.on_ids is not None
+
+    def tokenize(self, model: str, text: str) -> Json:
+        """The body for `/tokenize`."""
+        return {"model": model, "prompt": text, "add_special_tokens": False}
+
+
+class Vllm(Wire):
+    name, route = "vllm", "completions"
+
+    def body(self, model: str, request: TokenRequest, limit: int, stream: bool) -> Json:
+        return _settings(request) | {
+            "model": model,
+            "prompt": request.prompt,
+            "max_tokens": limit,
+            "seed": request.seed,
+            "repetition_penalty": 1.0,
+            "stop_token_ids": sorted(request.stop_ids),
+            "skip_special_tokens": False,
+            "logprobs": 0,
+            "return_token_ids": True,
+            "stream": stream,
+        }
+
+    def read(self, chunk: Json, seen: int) -> Piece:
+        if not chunk["choices"]:
+            return Piece([], [], None)
+        choice = chunk["choices"][0]
+        ids = choice.get("token_ids")
+        if ids is None and choice.get("text"):
+            raise UsageError("This vLLM does not return token ids. Upgrade it, or pass --engine chat to use its text.")
+        return Piece(ids or [], (choice.get("logprobs") or {}).get("token_logprobs", []), choice.get("finish_reason"))
+
+    def logprobs(self, sampling: Sampling) -> LogprobKind:
+        return "sampled" if sampling.neutral else "raw"
+
+
+class Sglang(Wire):
+    name, route, spare = "sglang", "/generate", 1
+
+    def body(self, model: str, request: TokenRequest, limit: int, stream: bool) -> Json:
+        settings = _settings(request) | {
+            "top_k": request.sampling.top_k or -1,
+            "max_new_tokens": limit,
+            "sampling_seed": request.seed,
+            "repetition_penalty": 1.0,
+            "stop_token_ids": sorted(request.stop_ids),
+            "skip_special_tokens": False,
+            "no_stop_trim": True,
+        }
+        return {"input_ids": request.prompt, "sampling_params": settings, "return_logprob": True, "stream": stream}
+
+    def read(self, chunk: Json, seen: int) -> Piece:
+        meta = chunk["meta_info"]
+        # A stream repeats all that came before, or holds only what is new, as the server was set up.
+        new = meta.get("completion_tokens", seen + len(chunk["output_ids"])) - seen
+        ids, triples = (
+            (chunk["output_ids"][-new:], (meta.get("output_token_logprobs") or [])[-new:]) if new else ([], [])
+        )
+        return Piece(ids, [triple[0] for triple in triples], (meta.get("finish_reason") or {}).get("type"))
+
+    def logprobs(self, sampling: Sampling) -> LogprobKind:
+        """They are taken after temperature and before the cut-offs, so with both they are of neither kind."""
+        if sampling.temperature == 0:
+            return "raw"
+        if sampling.top_p == 1 and sampling.top_k == 0:
+            return "sampled"
+        return "raw" if sampling.temperature == 1 else "none"
+
+
+class LlamaCpp(Wire):
+    name, route = "llama.cpp", "/completion"
+
+    def body(self, model: str, request: TokenRequest, limit: int, stream: bool) -> Json:
+        return _settings(request) | {
+            "model": model,
+            "prompt": request.prompt,
+            "n_predict": limit,
+            "seed": request.seed,
+            "repeat_penalty": 1.0,
+            "mirostat": 0,
+            "dynatemp_range": 0.0,
+            # Its own chain applies temperature last, and may hold samplers that the other servers do not have.
+            "samplers": ["temperature", "top_k", "top_p"],
+            "return_tokens": True,
+            "n_probs": 1,
+            "post_sampling_probs": request.sampling.temperature > 0 and not request.sampling.neutral,
+            "stream": stream,
+        }
+
+    def read(self, chunk: Json, seen: int) -> Piece:
+        if chunk.get("tokens_predicted", 0) > seen + len(chunk["tokens"]):
+            raise Gap("llama.cpp left out sampled ids.")  # Its streams skip tokens that end inside a character.
+        entries = chunk.get("completion_probabilities") or []
+        logprobs = [each["logprob"] if "logprob" in each else math.log(each["prob"] or 1e-45) for each in entries]
+        finish = {"eos": "stop", "word": "stop", "limit": "length"}.get(chunk.get("stop_type", ""))
+        return Piece(chunk["tokens"], logprobs, "context" if chunk.get("truncated") else finish)
+
+    def logprobs(self, sampling: Sampling) -> LogprobKind:
+        return "sampled" if sampling.temperature > 0 else "raw"
+
+    def streams(self, request: TokenRequest) -> bool:
+        """Only a stream has the logprobs of the tokens of a stop string."""
+        return super().streams(request) or bool(request.stop_strings)
+
+    def tokenize(self, model: str, text: str) -> Json:
+        return {"model": model, "content": text}
+
+
+def _settings(request: TokenRequest) -> Json:
+    sampling = request.sampling
+    chosen = {"temperature": sampling.temperature, "top_p": sampling.top_p, "top_k": sampling.top_k}
+    return chosen | NO_PENALTIES | {"stop": request.stop_strings, "ignore_eos": False}
+
+
+WIRES: dict[str, Wire] = {wire.name: wire for wire in (Vllm(), Sglang(), LlamaCpp())}
