@@ -1,0 +1,111 @@
+import math
+from fractions import Fraction
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from workings.tools import ToolError, calculator
+
+
+@pytest.mark.parametrize(
+    ("expression", "result"),
+    [
+        ("2**100", str(2**100)),
+        ("0.1 + 0.2", "0.3"),
+        ("1/3 + 1/6", "0.5"),
+        ("2/3", "2/3 ≈ 0.666666666666667"),
+        ("2^3 * 2", "16"),
+        ("-2**2", "-4"),
+        ("6 × 7 − 2 =", "40"),
+        ("1e3 + 1_000.5", "2000.5"),
+        ("7 // 2 + 7 % 2", "4"),
+        ("sqrt(10**400)", str(10**200)),
+        ("(-8) ** (1/3)", "-2"),
+        ("(4/9) ** -0.5", "1.5"),
+        ("math.sqrt(2)", "≈ 1.4142135623731"),
+        ("floor(log(1000, 10))", "≈ 3"),
+        ("sin(pi) + cos(π)", "≈ -1"),
+        ("factorial(25)", str(math.factorial(25))),
+        ("comb(10**20, 2)", str(math.comb(10**20, 2))),
+        ("gcd(12, 18) + lcm(4, 6) + max([1, 5])", "23"),
+        ("round(2.5) + round(-0.125, 2)", "2.87"),
+        ("(-1) ** (10**100 + 1)", "-1"),
+        ("0 ** 0", "1"),
+        ("1.0001 ** 100000", "≈ 22015.4560485522"),
+        ("pow(7, 10**30, 13)", str(pow(7, 10**30, 13))),
+        pytest.param("+".join(["1"] * 1500), "1500", id="long sum"),
+        pytest.param("10**5000", "1" + "0" * 5000, id="past the limit of str(int)"),
+    ],
+)
+def test_results(expression, result):
+    assert calculator(expression) == result
+
+
+@pytest.mark.timeout(20)
+@pytest.mark.parametrize(
+    ("expression", "cause"),
+    [
+        ("9**9**9**9", "digits"),
+        ("1e999999999", "digits"),
+        ("0.5 ** (10**12)", "digits"),
+        ("factorial(10**9)", "digits"),
+        ("comb(10**9, 10**8)", "digits"),
+        ("exp(10**100)", "digits"),
+        ("round(1, 10**9)", "digits"),
+        ("10**9000 * 10**9000", "digits"),
+        ("1/0", "zero"),
+        ("0 ** -1", "zero"),
+        ("sqrt(-1)", "real"),
+        ("log(0)", "real"),
+        ("tan(pi/2)", "not defined"),
+        ("factorial(1.5)", "whole"),
+        ("sqrt(1, 2)", "arguments"),
+        ("1,000 * 3", "commas"),
+        ("x + 1", "variables"),
+        ("__import__('os')", "functions"),
+        ("(1).__class__", "not a number"),
+        ("1 << 5", "operators"),
+        ("", "not an arithmetic"),
+        pytest.param("-" * 5000 + "1", "nested", id="deep"),
+        pytest.param("1" * 20_000, "longer", id="long"),
+    ],
+)
+def test_refusals(expression, cause):
+    with pytest.raises(ToolError, match=cause):
+        calculator(expression)
+
+
+@given(st.fractions(max_denominator=10**9), st.fractions(max_denominator=10**9))
+def test_agrees_with_fractions(a, b):
+    assert Fraction(calculator(f"({a}) * ({b}) - ({b})").split(" ≈")[0]) == a * b - b
+
+
+PIECES = [
+    "9",
+    "0",
+    "1.5",
+    "1e30",
+    "**",
+    "*",
+    "/",
+    "-",
+    "%",
+    "(",
+    ")",
+    ",",
+    "sqrt(",
+    "exp(",
+    "comb(",
+    "log(",
+    "pi",
+    "\0",
+]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=12))
+def test_any_text_gives_a_number_or_a_tool_error(pieces):
+    try:
+        assert calculator("".join(pieces))[-1].isdigit()
+    except ToolError as error:
+        assert str(error)
