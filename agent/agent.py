@@ -6,6 +6,7 @@ from typing import Self
 
 from workings.blocking import run_blocking
 from workings.branch import Branch, as_messages
+from workings.errors import UsageError
 from workings.events import Listener
 from workings.graph import Approver, Budget
 from workings.policies.base import Policy, Sampling
@@ -88,13 +89,15 @@ class Agent:
         seed = secrets.randbits(31) if seed is None else seed
         return self._branch(Step.root(messages, specs, seed), named, seed)
 
-    async def resume(self, step: Step, *, seed: int | None = None) -> Branch:
+    async def resume(self, step: Step, *, seed: int | None = None, tools: Sequence[Tool] | None = None) -> Branch:
         """A branch at a recorded step, with the tools' state rebuilt by replay. It may raise `ReplayDiverged`."""
-        mine = await self.toolbox.tools()
-        named = {spec.name: mine[spec.name] for spec in step.origin.tools if spec.name in mine}
+        mine = await self.toolbox.tools() if tools is None else {tool.name: tool for tool in tools}
+        if missing := [spec.name for spec in step.origin.tools if spec.name not in mine]:
+            raise UsageError(f"The episode had tools that this agent lacks: {', '.join(missing)}.")
+        named = {spec.name: mine[spec.name] for spec in step.origin.tools}
         branch = self._branch(step, named, secrets.randbits(31) if seed is None else seed)
         try:
-            await branch.replay()
+            await branch.replay(step.path())
         except BaseException:
             await branch.close()
             raise

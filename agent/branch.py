@@ -37,16 +37,26 @@ class Branch:
         return self.step.stop_reason is not None
 
     async def advance(
-        self, steps: int | None = None, *, paragraphs: bool = False, listener: Listener | None = None
+        self,
+        steps: int | None = None,
+        *,
+        tokens: int | None = None,
+        paragraphs: bool = False,
+        listener: Listener | None = None,
     ) -> Trajectory:
         """Take some steps, or go on to the end. With `paragraphs`, each paragraph of a turn is a step.
 
-        After a cancellation or a failure, the branch stands at its last whole step.
+        `tokens` narrows the budget for this call. After a cancellation or a failure, the branch stands at its last
+        whole step.
         """
         if self.done or steps == 0:
             return self.trajectory
+        budget = self.budget
+        if tokens is not None:
+            limit = tokens + sum(step.turn.output_tokens for step in self.step.reply() if step.turn)
+            budget = replace(budget, tokens=min(limit, budget.tokens or limit))
         episode = Episode(
-            self.step, self.policy, self.sampling, self.budget, self.workspace, self.seed, self.approve, listener
+            self.step, self.policy, self.sampling, budget, self.workspace, self.seed, self.approve, listener
         )
         episode.paragraphs, episode.steps_wanted = paragraphs, steps or float("inf")
         try:
@@ -72,9 +82,10 @@ class Branch:
         seed = derive_seed(self.seed, self.step.id, key)
         return replace(self, workspace=await self.workspace.fork(), seed=seed, approve=None)
 
-    async def replay(self) -> None:
-        """Rebuild the tools' state by making the path's stateful calls again, and check what they give."""
-        for step in self.step.path():
+    async def replay(self, steps: Iterable[Step]) -> None:
+        """Move along recorded steps, making their stateful calls again and checking what those give."""
+        for step in steps:
+            self.step = step
             for call, before in step.results():
                 tool = self.workspace.tools.get(call.name)
                 if not isinstance(tool, StatefulTool) or not before.ran:

@@ -7,6 +7,7 @@ Token ids are kept exactly as they were sent and sampled. Masks are derived from
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
+from itertools import takewhile
 from typing import Any, Literal
 
 from workings.seeds import derive_id
@@ -134,6 +135,10 @@ class Step:
     def path(self) -> list["Step"]:
         """The steps from the root to this one."""
         return list(self.lineage())[::-1]
+
+    def reply(self) -> list["Step"]:
+        """The steps since the user last spoke, up to this one."""
+        return list(takewhile(lambda step: not step.inputs, self.lineage()))[::-1]
 
     def results(self) -> list[tuple[ToolCall, Observation]]:
         """Each of this step's calls with what it gave."""

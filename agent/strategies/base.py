@@ -3,10 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
 
 from workings.agent import Agent, Prompt
 from workings.blocking import run_blocking
+from workings.branch import Branch
+from workings.errors import UsageError
 from workings.tools.base import Tool
 from workings.trace import Step, Trajectory
 
@@ -34,28 +35,34 @@ class Outcome:
         return self.trajectory.answer
 
 
+@dataclass(frozen=True, kw_only=True)
 class Strategy(ABC):
     """A way to answer one question with an agent. It never sees the answer key."""
 
-    name: ClassVar[str]
+    tokens: int | None = None
+    """The budget for one question: what is sampled on all branches, and the scorer's tokens."""
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if type(value) is int and value < 1:
+                raise UsageError(f"A strategy's {name} must be 1 or more, not {value}.")
 
     @abstractmethod
-    async def arun(
-        self, agent: Agent, prompt: Prompt, *, seed: int | None = None, tools: Sequence[Tool] | None = None
-    ) -> Outcome: ...
+    async def solve(self, root: Branch) -> Outcome:
+        """Grow an answer from a branch that stands just after the question. The caller closes that branch."""
 
-    def run(self, agent: Agent, prompt: Prompt, *, seed: int | None = None) -> Outcome:
-        return run_blocking(self.arun(agent, prompt, seed=seed))
-
-
-class React(Strategy):
-    """One episode of thinking and calling tools."""
-
-    name = "react"
+    async def start(self, agent: Agent, prompt: Prompt, seed: int | None, tools: Sequence[Tool] | None) -> Branch:
+        """The root. A strategy that words the question in its own way does so here."""
+        return await agent.start(prompt, seed=seed, tools=tools)
 
     async def arun(
         self, agent: Agent, prompt: Prompt, *, seed: int | None = None, tools: Sequence[Tool] | None = None
     ) -> Outcome:
-        async with await agent.start(prompt, seed=seed, tools=tools) as branch:
-            trajectory = await branch.advance()
-        return Outcome(trajectory, trajectory.output_tokens)
+        async with await self.start(agent, prompt, seed, tools) as root:
+            return await self.solve(root)
+
+    def run(self, agent: Agent, prompt: Prompt, *, seed: int | None = None) -> Outcome:
+        return run_blocking(self.arun(agent, prompt, seed=seed))
+
+    async def aclose(self) -> None:  # noqa: B027 - only a strategy with a scorer holds anything
+        """Release the scorer."""

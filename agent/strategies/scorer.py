@@ -1,0 +1,64 @@
+"""One interface for what rates whole answers (an ORM) and what rates steps (a PRM)."""
+
+import inspect
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from workings.errors import InfrastructureError
+from workings.trace import Step, Trajectory
+
+Aggregation = Literal["min", "product", "last"]
+AGGREGATIONS: dict[Aggregation, Callable[[Sequence[float]], float]] = {
+    "min": min,
+    "product": math.prod,
+    "last": lambda values: values[-1],
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Ratings:
+    values: Sequence[float]
+    """From 0 to 1: one for each step asked about."""
+    tokens: int = 0
+    """What a model read of those steps, and anything that it wrote."""
+
+
+class Scorer(ABC):
+    """It sees the question and the steps, and never the answer key."""
+
+    @abstractmethod
+    async def rates_steps(self) -> bool:
+        """Whether it is a PRM. If not, it is only asked about the last step of a finished trajectory."""
+
+    @abstractmethod
+    async def rate(self, steps: Sequence[Step]) -> Ratings:
+        """Rate the newest steps of one path, each in the light of those before it."""
+
+    async def aclose(self) -> None:  # noqa: B027 - most scorers hold nothing
+        """Release what the scorer holds."""
+
+
+class FunctionScorer(Scorer):
+    """A function, sync or async, from the trajectory so far to a value from 0 to 1 for its last step."""
+
+    def __init__(
+        self, function: Callable[[Trajectory], float | Awaitable[float | None] | None], *, steps: bool = True
+    ) -> None:
+        self._function = function
+        self._steps = steps
+
+    async def rates_steps(self) -> bool:
+        return self._steps
+
+    async def rate(self, steps: Sequence[Step]) -> Ratings:
+        values = []
+        for step in steps:
+            result = self._function(Trajectory(step))
+            value = await result if inspect.isawaitable(result) else result
+            if value is None or not math.isfinite(value):
+                raise InfrastructureError(f"The scorer gave {value} where a number from 0 to 1 was needed.")
+            values.append(float(value))
+        return Ratings(values)

@@ -1,0 +1,102 @@
+"""Strategies by name, with the settings that a command line or a run's record holds."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, PositiveInt
+
+from workings.errors import UsageError
+from workings.policies.base import Policy
+from workings.strategies.base import Strategy
+from workings.strategies.scorer import Aggregation, FunctionScorer, Scorer
+from workings.strategies.search import Scored
+from workings.strategies.single import ChainOfThought, Direct, LeastToMost, React
+from workings.strategies.tree import MCTS, Beam, TreeOfThoughts
+from workings.strategies.voting import BestOfN, SelfConsistency
+from workings.trace import Trajectory
+
+STRATEGIES: dict[str, type[Strategy]] = {
+    "react": React,
+    "direct": Direct,
+    "cot": ChainOfThought,
+    "least-to-most": LeastToMost,
+    "self-consistency": SelfConsistency,
+    "best-of-n": BestOfN,
+    "beam": Beam,
+    "tree-of-thoughts": TreeOfThoughts,
+    "mcts": MCTS,
+}
+
+Verify = Callable[[Trajectory], Awaitable[float | None]]
+
+
+class StrategySettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    strategy: str = "react"
+    """react, direct, cot, least-to-most, self-consistency, best-of-n, beam, tree-of-thoughts or mcts."""
+    scorer: str | None = None
+    """What guides a search: judge (the policy itself, by default), a checkpoint, file.py:name, or verifier (which uses
+    the answer key, for collecting data)."""
+    scorer_url: str | None = None
+    """A server for the scorer: vLLM's pooling runner, or with --scorer judge any model server."""
+    scorer_kind: Literal["steps", "answers"] | None = None
+    """Whether a judge, function or served scorer rates each step (the default) or whole answers."""
+    aggregation: Aggregation | None = None
+    """How the values of steps combine: min (the default), product or last."""
+    candidates: PositiveInt | None = None
+    """Answers sampled by self-consistency and best-of-n (16)."""
+    width: PositiveInt | None = None
+    """Next steps sampled at each expansion of a tree search (3)."""
+    beams: PositiveInt | None = None
+    """Paths that beam search keeps (2)."""
+    simulations: PositiveInt | None = None
+    """Selections before MCTS commits to a step (2)."""
+    budget: PositiveInt | None = None
+    """Tokens for one answer, over all branches and the scorer."""
+
+    @property
+    def guided(self) -> bool:
+        """Whether the answer key steers the search, so that its accuracy says nothing about the model."""
+        return self.scorer == "verifier"
+
+    def build(self, policy: Policy, verifier: Verify | None = None) -> Strategy:
+        """The strategy. It is given `verifier` only if it is `guided`."""
+        kind = STRATEGIES.get(self.strategy)
+        if kind is None:
+            raise UsageError(f"There is no strategy called {self.strategy!r}. Choose from: {', '.join(STRATEGIES)}.")
+        takes = {field.name for field in fields(kind)}
+        options = {}
+        for flag, value in self.model_dump(exclude={"strategy"}, exclude_none=True).items():
+            name = (
+                "scorer" if flag.startswith("scorer") else {"budget": "tokens", "candidates": "samples"}.get(flag, flag)
+            )
+            if name not in takes:
+                raise UsageError(f"--{flag.replace('_', '-')} does not apply to the {self.strategy} strategy.")
+            options[name] = value
+        if "scorer" in options or issubclass(kind, Scored):
+            options["scorer"] = self._scorer(policy, verifier)
+        return kind(**options)
+
+    def _scorer(self, policy: Policy, verifier: Verify | None) -> Scorer:
+        from workings.policies.connect import connect
+        from workings.rewards.loading import load
+        from workings.strategies.models import CheckpointScorer, JudgeScorer, PoolingScorer
+
+        steps = self.scorer_kind != "answers"
+        if self.guided:
+            if verifier is None:
+                raise UsageError("--scorer verifier needs tasks with an answer key.")
+            return FunctionScorer(verifier, steps=False)
+        if self.scorer in (None, "judge"):
+            # Best-of-n only compares whole answers, so one verdict each is enough.
+            steps = self.scorer_kind == "steps" if self.strategy in ("best-of-n", "self-consistency") else steps
+            return JudgeScorer(connect(base_url=self.scorer_url) if self.scorer_url else policy, steps=steps)
+        if self.scorer_url:
+            return PoolingScorer(self.scorer, self.scorer_url, steps=steps)
+        if Path(self.scorer.rpartition(":")[0]).suffix == ".py":
+            loaded = load(self.scorer)
+            return loaded if isinstance(loaded, Scorer) else FunctionScorer(loaded, steps=steps)
+        return CheckpointScorer(self.scorer)
