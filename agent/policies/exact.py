@@ -73,7 +73,7 @@ class ExactPolicy:
         whole = part = await self.engine.generate(ask)
         while stops and part.finish == "stop" and part.ids and part.ids[-1] not in template.stop_ids:
             latest = template.tokenizer.decode(part.ids)
-            if not any(stop in latest for stop in stops) or draft.is_over(whole.ids):
+            if not any(stop in latest for stop in ask.stop_strings) or draft.is_over(whole.ids):
                 break
             if len(whole.ids) >= limit:
                 return replace(whole, finish="length")
@@ -81,6 +81,8 @@ class ExactPolicy:
                 return replace(whole, finish="pause")
             sampling = replace(request.sampling, max_tokens=limit - len(whole.ids))
             ask = replace(ask, prompt=[*prompt, *whole.ids], sampling=sampling, seed=derive_seed(ask.seed))
+            # The engine searches only what it samples, so it would miss a blank line that has already begun.
+            ask = replace(ask, stop_strings=(*stops, "\n") if request.paragraph and latest.endswith("\n") else stops)
             try:
                 part = await self.engine.generate(ask)
             except ContextOverflow:

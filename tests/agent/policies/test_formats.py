@@ -1,0 +1,235 @@
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from support.families import TOOLS, spec
+from workings.errors import UsageError
+from workings.policies.formats import FORMATS, Splitter, get_format
+from workings.policies.formats.base import MAX_CALLS, Call
+from workings.tools.base import ToolSpec
+from workings.trace import Turn
+
+CASES = [json.loads(line) for line in (Path(__file__).parents[2] / "cases/tool_calls.jsonl").read_bytes().splitlines()]
+FENCE = get_format("code_fence")
+
+
+def calls_of(parsed):
+    if any(call.error for call in parsed.calls):
+        return None
+    return [{"name": call.name, "arguments": call.arguments} for call in parsed.calls]
+
+
+def streamed(format, chunks, thinking=None):
+    splitter = Splitter(format, TOOLS, thinking=thinking)
+    deltas = [delta for chunk in chunks for delta in splitter.feed(chunk)]
+    last, parsed = splitter.close()
+    thought, content = ("".join(d.text for d in deltas + last if d.thinking == kind) for kind in (True, False))
+    assert (thought, content) == (parsed.thought, parsed.content)
+    return parsed
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
+def test_case_whole_and_streamed(case):
+    format, text = get_format(case["format"]), case["text"]
+    whole = format.parse(text, TOOLS)
+    assert calls_of(whole) == case["calls"], case["why"]
+    for chunks in [list(text), *([text[:cut], text[cut:]] for cut in range(len(text)))]:
+        assert streamed(format, chunks) == whole
+
+
+FRAGMENTS = [
+    *(
+        "<think>",
+        "</think>",
+        "<tool_call>",
+        "</tool_call>",
+        "[TOOL_CALLS]",
+        "[ARGS]",
+        "<|python_tag|>",
+        "<function=search>",
+    ),
+    *("<parameter=k>", "</parameter>", "</function>", "Thought:", "Action: python", "Action Input:", "Final Answer:"),
+    *('{"name": "python", "arguments": {"code": "1"}}', '{"name": "x"', "```", "`", "python", "def f(): 1"),
+    *("\n", " ", "a", "{", "}", "[", '"', ";", "<"),
+]
+
+
+@pytest.mark.parametrize("format", FORMATS.values(), ids=FORMATS)
+@given(st.lists(st.sampled_from(FRAGMENTS)), st.integers(1, 9), st.booleans())
+def test_any_text_streams_as_it_parses(format, fragments, size, thinking):
+    text = "".join(fragments)
+    streamed(format, [text[at : at + size] for at in range(0, len(text), size)], thinking)
+
+
+def test_speech_streams_before_the_message_ends():
+    splitter = Splitter(get_format("hermes"), TOOLS)
+    assert [(d.text, d.thinking) for d in splitter.feed("<think>Hm</think>Let me <tool")] == [
+        ("Hm", True),
+        ("Let me", False),
+    ]
+    assert splitter.feed('_call>{"name"') == []
+
+
+@pytest.mark.parametrize("format", FORMATS.values(), ids=FORMATS)
+@given(st.text() | st.lists(st.sampled_from(FRAGMENTS[:9] + FRAGMENTS[11:])).map("".join), st.integers())
+def test_written_calls_read_back(format, query, k):
+    for call in (Call("search", {"query": query, "k": k}), Call("calculator", {"expression": query})):
+        assert calls_of(format.parse(format.write([call], TOOLS), TOOLS)) == [
+            {"name": call.name, "arguments": call.arguments}
+        ]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    ['{"k": NaN}', '{"k": 1e999}', '{"k": "\\ud800"}', '{"k": %s}' % ("9" * 5000), "[1]", "null", '"{"', "{'k': 1}"]
+    + ['{"k": ' + "[" * depth + "]" * depth + "}" for depth in (100, 100_000)],
+    ids=lambda text: text[:12],
+)
+def test_bad_arguments_are_an_error_that_can_be_stored(arguments):
+    text = f'<tool_call>{{"name": "search", "arguments": {arguments}}}</tool_call>'
+    (call,) = get_format("hermes").parse(text, TOOLS).calls
+    assert "could not be read" in call.error
+    assert call.arguments == {"text": text}
+
+
+def test_a_good_call_survives_a_bad_neighbour():
+    text = '<tool_call>{oops}</tool_call><tool_call>{"name": "python", "arguments": {"code": "1"}}</tool_call>'
+    bad, good = get_format("hermes").parse(text, TOOLS).calls
+    assert bad.error and good.arguments == {"code": "1"}
+
+
+def test_a_flood_of_calls_is_one_error():
+    (call,) = get_format("hermes").parse('<tool_call>{"name": "a"}</tool_call>' * 10_000, TOOLS).calls
+    assert str(MAX_CALLS) in call.error
+
+
+def test_call_ids_are_deterministic_and_distinct():
+    text = '<tool_call>{"name": "a"}</tool_call>' * 2
+    ids = [call.id for key in ("one", "two", "one") for call in get_format("hermes").parse(text, TOOLS, key=key).calls]
+    assert ids[:2] == ids[4:] and len(set(ids)) == 4
+    assert all(len(id) == 9 and id.isalnum() for id in ids)
+
+
+@pytest.mark.parametrize("draft", ['<tool_call>{"name": "a"}</tool_call>', "<tool_call> or not"])
+def test_thinking_opened_by_the_prompt(draft):
+    parsed = get_format("hermes").parse(f"Maybe {draft}\n</think>\n\nIt is 4.", TOOLS)
+    assert (parsed.thought, parsed.content, parsed.calls) == (f"Maybe {draft}", "It is 4.", ())
+
+
+def test_thinking_that_never_ends_has_no_content():
+    parsed = get_format("hermes").parse("It is 4.", TOOLS, thinking=True)
+    assert (parsed.thought, parsed.content) == ("It is 4.", "")
+
+
+@pytest.mark.parametrize(
+    ("schema", "text", "value"),
+    [
+        ({"type": "boolean"}, "True", True),
+        ({"type": "integer"}, "many", "many"),
+        ({"type": ["string", "null"]}, "None", None),
+        ({"anyOf": [{"type": "string"}, {"type": "null"}]}, "12", "12"),
+        ({"$ref": "#/$defs/Size"}, "1", "1"),
+        ({"$ref": "#/$defs/Loop"}, "1", 1),
+        ({"type": "string"}, "a</parameter>b", "a</parameter>b"),
+        ({}, "[1]", [1]),
+    ],
+)
+def test_xml_values_follow_the_schema(schema, text, value):
+    definitions = {"Size": {"enum": ["1", "2"]}, "Loop": {"$ref": "#/$defs/Loop"}}
+    tool = ToolSpec("f", "", {"properties": {"x": schema}, "$defs": definitions})
+    parsed = get_format("qwen3_xml").parse(f"<function=f>\n<parameter=x>\n{text}\n</parameter>\n</function>", [tool])
+    assert repr(parsed.calls[0].arguments) == repr({"x": value})
+
+
+@pytest.mark.parametrize(
+    ("text", "calls"),
+    [
+        ('{"name": "Blue Heron", "length_m": 11}', 0),
+        ('For example:\n{"name": "other", "parameters": {}}', 0),
+        ('Let me look.\n{"name": "search", "parameters": {"query": "a"}}', 1),
+        ('{"name": "misspelt", "parameters": {}}', 1),
+    ],
+)
+def test_untagged_llama_json(text, calls):
+    assert len(get_format("llama3_json").parse(text, TOOLS).calls) == calls
+
+
+def test_react_labels_are_not_part_of_the_answer():
+    parsed = get_format("react_text").parse("Thought: Easy.\nFinal Answer: 4\nAction: none", TOOLS)
+    assert (parsed.thought, parsed.content, parsed.calls) == ("Easy.", "4\nAction: none", ())
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "arguments"),
+    [
+        ("So:\n```python\nprint(1)\n```\nOutput: 2\n```python\nprint(3)\n```", "python", {"code": "print(1)"}),
+        ("So: ```py\nx = '```'```", "python", {"code": "x = '```'"}),
+        ("1. Run\n   ```Python\n   if x:\n       y\n   ```", "python", {"code": "if x:\n    y"}),
+        ('````python\ns = """\n```\n"""\n````', "python", {"code": 's = """\n```\n"""'}),
+        ('```python\n{"code": 1}\n```', "python", {"code": '{"code": 1}'}),
+        ("```python\ndef f(): 1\n```\nThen\n```python\nf()\n```", "python", {"code": "def f(): 1\n\nf()"}),
+        ("```\nplain\n```\n```calculator\n2 + 2\n```", "calculator", {"expression": "2 + 2"}),
+        ('```search\n{"query": "a", "k": 1}\n```', "search", {"query": "a", "k": 1}),
+    ],
+)
+def test_fenced_calls(text, name, arguments):
+    parsed = FENCE.parse(text, TOOLS)
+    assert calls_of(parsed) == [{"name": name, "arguments": arguments}]
+    assert parsed.text.endswith("```") and "Output" not in parsed.text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Here:\n```python\nimport math\nLIMIT = 3\n\ndef f(x):\n    print(x)\n```\nDone.",
+        "Final answer:\n```python\nprint(int(input()) + 1)\n```",
+        "```json\n{}\n```",
+    ],
+)
+def test_fenced_answers_keep_their_code(text):
+    parsed = FENCE.parse(text, TOOLS)
+    assert (parsed.content, parsed.calls) == (text, ())
+
+
+def test_an_open_block_is_not_run():
+    assert calls_of(FENCE.parse("```python\nprint(1", TOOLS)) is None
+
+
+def test_every_tool_is_described_and_python_is_not_assumed():
+    question = [{"role": "user", "content": "?"}]
+    assert all(f"```{tool.name}\n" in FENCE.present(question, TOOLS)[0]["content"] for tool in TOOLS[1:])
+    for tools in (TOOLS[1:], [spec("clock")]):
+        assert "python" not in str(FENCE.present(question, tools)).lower()
+        assert FENCE.parse("```python\n1\n```", tools).calls == ()
+    assert calls_of(FENCE.parse("```clock\n```", [spec("clock")])) == [{"name": "clock", "arguments": {}}]
+
+
+@pytest.mark.parametrize("format", FORMATS.values(), ids=FORMATS)
+def test_no_tools_no_trace_of_them(format):
+    messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
+    text = format.write([Call("python", {"code": "1"})], TOOLS)
+    assert format.present(messages, ()) == messages
+    assert (format.parse(text, ()).content, format.stop_strings(()), format.checkpoints(())) == (text, (), ())
+
+
+@pytest.mark.parametrize("format", FORMATS.values(), ids=FORMATS)
+def test_present_gives_plain_alternating_messages(format):
+    written = format.write([Call("search", {"query": "富士山", "k": 1})], TOOLS)
+    turn = Turn("", "", calls=format.parse(written, TOOLS).calls)
+    history = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "?"}, turn.as_message()]
+    history += [{"role": "tool", "content": "one"}, {"role": "user", "content": "two"}]
+    before = repr(history)
+    system, *rest = format.present(history, TOOLS)
+    assert system["content"].startswith("Be brief.") and "search" in system["content"]
+    assert [message["role"] for message in rest] == ["user", "assistant"] * (len(rest) // 2) + ["user"]
+    assert rest[-2] == {"role": "assistant", "content": written} and "富士山" in written
+    assert "one" in rest[-1]["content"] and rest[-1]["content"].endswith("two")
+    assert repr(history) == before
+
+
+def test_unknown_format():
+    with pytest.raises(UsageError, match="Choose from: hermes"):
+        get_format("hermez")
