@@ -23,7 +23,7 @@ from workings.trace import Message, Step, ToolCall, Turn
 Tools = tuple[ToolSpec, ...]
 
 _SAID, _THOUGHT, _SYSTEM = "stand-in-speech", "stand-in-thought", "stand-in-system"
-_QUESTION: Message = {"role": "user", "content": "?"}
+_QUESTION: Message = {"role": "user", "content": "stand-in-question"}
 _ANSWER: Message = {"role": "assistant", "content": _SAID}
 _TOOL = ToolSpec("stand_in", "stand-in-tool", {"type": "object", "properties": {"x": {"type": "string"}}})
 _CALL = ToolCall("000000000", _TOOL.name, {"x": _SAID})
@@ -45,7 +45,9 @@ class ChatTemplate:
         self.tokenizer = tokenizer
         self._stand_in_tools = [_TOOL.as_openai()]
         self._questions = {tools: self._probe([_QUESTION], tools) for tools in (False, True)}
-        self._takes_thoughts = bool(re.search(r"reasoning_content|\.thinking\b|['\"]thinking['\"]", tokenizer.template))
+        thinker = _ANSWER | {"reasoning_content": _THOUGHT}
+        shown = [_THOUGHT in self._probe([_QUESTION, each], reply=False) for each in (thinker, _inline(thinker))]
+        self._thinks_inline = shown == [False, True]
         self._keeps_system = _SYSTEM in self._probe([{"role": "system", "content": _SYSTEM}, _QUESTION, _ANSWER])
         self._takes_parallel = bool(self._probe([_QUESTION, _calling(_CALL, _CALL), _RESULT, _RESULT], True))
 
@@ -123,19 +125,11 @@ class ChatTemplate:
         return self.tokenizer.encode(text[end.start() :])
 
     def _with_thought(self, message: Message) -> Message:
-        """A template with no field for thinking gets it as the model wrote it, to keep or drop."""
-        if self._takes_thoughts or not (thought := message.get("reasoning_content")):
-            return message
-        content = f"{THINK}\n{thought}\n{END_THINK}\n\n{message['content']}"
-        return {key: value for key, value in message.items() if key != "reasoning_content"} | {"content": content}
+        return _inline(message) if self._thinks_inline else message
 
     def _own_format(self) -> ToolFormat | None:
         """The format that reads back a call as the template writes it."""
-        text = self._probe([_QUESTION, _calling(_CALL), _RESULT], True)
-        if not (end := self._stop.search(text, max(text.find(_SAID), 0))):
-            return None
-        start = next((i for i, (a, b) in enumerate(zip(text, self._questions[True], strict=False)) if a != b), None)
-        written = text[start or len(self._questions[True]) : end.start()]
+        written = self._probe([_QUESTION, _calling(_CALL), _RESULT], True).partition(_QUESTION["content"])[2]
         for each in FORMATS.values():
             if [(c.name, c.arguments) for c in each.parse(written, [_TOOL]).calls] == [(_CALL.name, _CALL.arguments)]:
                 return each
@@ -162,6 +156,13 @@ class _Root:
     group: str
     tools: Tools
     step: Step = field(compare=False)
+
+
+def _inline(message: Message) -> Message:
+    """A message with its thinking as the model wrote it, for a template that knows nothing of thinking."""
+    if not (thought := message.get("reasoning_content")):
+        return message
+    return message | {"content": f"{THINK}\n{thought}\n{END_THINK}\n\n{message['content']}"}
 
 
 def _calling(*calls: ToolCall) -> Message:

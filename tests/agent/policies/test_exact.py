@@ -74,6 +74,20 @@ async def test_format_follows_the_template(name, scripted):
     assert (info.tool_format, info.token_exact) == (FAMILIES[name].format, True)
 
 
+@pytest.mark.parametrize(
+    ("name", "format"),
+    [
+        ("qwen3_thinking_2507", "hermes"),
+        ("qwen3_5_think", "qwen3_xml"),
+        ("mistral_nemo", "mistral"),
+        ("gemma3", "code_fence"),
+    ],
+)
+def test_format_of_other_templates(name, format, tmp_path):
+    tokenizer = save_family(name, tmp_path, FAMILIES["qwen3"]._replace(bos="<s>"))
+    assert ChatTemplate(ChatTokenizer(tokenizer)).format.name == format
+
+
 @every_family
 async def test_each_turn_is_stored_with_the_prompt_it_saw(name, scripted):
     agent, engine = scripted(name, run("1"), run("café 🌋"), "Done.", system="Be brief.")
