@@ -6,3 +6,7 @@ from .judging import Judge as Judge
 from .shaping import FormatPenalty as FormatPenalty
 from .shaping import LengthPenalty as LengthPenalty
 from .shaping import ToolErrorPenalty as ToolErrorPenalty
+from .tool_use import ToolUseVerifier as ToolUseVerifier
+from workings.rewards.choice import ChoiceVerifier as ChoiceVerifier
+from workings.rewards.maths import MathVerifier as MathVerifier
+from workings.rewards.text import ShortAnswerVerifier as ShortAnswerVerifier

@@ -1,0 +1,176 @@
+"""Finds what a message puts forward as its answer, for the maths, short-answer and multiple-choice verifiers.
+
+Nothing here sees the key, so a message cannot be searched for whatever happens to match. Every claim that still
+stands is returned, and a verifier must accept them all: that is what makes a hedge wrong.
+"""
+
+import re
+from dataclasses import dataclass
+from itertools import islice, pairwise
+
+MAX_CLAIMS = 200
+MAX_LENGTH = 10_000
+"""The longest answer that is read. The message around it may be of any length."""
+
+MATHS_SPAN = (
+    r"\\\[(?s:.{1,1000}?)\\\]|\\\((?s:.{1,1000}?)\\\)|\$\$(?s:.{1,1000}?)\$\$"
+    # A dollar sign before "5 apples", or a closing one before a digit, is money.
+    r"|(?<!\\)\$(?![\d.,]+\**[ ]+[A-Za-z]{2,}\b)(?:\\\$|[^$\n]){1,1000}+\$(?!\d)"
+)
+DOUBT = re.compile(
+    r"\b(?:maybe|perhaps|possibly|either|might|could be|may be|not sure|unsure|guess(?:es)?|possible answers"
+    r"|(?:not|n't|cannot|unable to|impossible to) (?:be )?(?:know|tell|determined?|finish|solve))\b|n't know",
+    re.I,
+)
+
+_BOX = re.compile(r"\\(?:boxed|fbox|framebox)(?![a-zA-Z])\s*(?:\{|(?P<bare>[^\s${}]+))")
+_BRACE = re.compile(r"\\.|[{}]", re.S)
+_MARKER = re.compile(
+    r"answer(?<![a-z]answer)(?<!wrong answer)(?<!incorrect answer)"
+    r"(?:(?: to (?:the|this|your) (?:question|problem))?[*_ ]{0,4}"
+    r"(?:is\b|(?:would|will|should|must) be\b|[:=：])|(?<=final answer)[* ]{0,4}\n|(?<=<answer)>)",
+    re.I,
+)
+_LAST_LINE_MARKER = re.compile(r"(?:^[ \t]*A:|####)(?= *[^\s#][^\n]*\Z)", re.M)
+_LEAD_IN = re.compile(r"(?:[\s:]|\*\*|__)*")
+_SENTENCE_END = re.compile(
+    rf"{MATHS_SPAN}|(?P<end></answer>"
+    r"|\.(?<!\b[A-Z]\.)(?<!\b(?:St|Mr|Ms|Dr|Jr|Mt|No|vs)\.)(?=[*\"]*(?:\s|\Z))|[?。]"
+    # A list, or a column of bare values, belongs to the sentence that opened it.
+    r"|\n(?![ \t]*(?:[-*•][ ]|or\b|[-$(]?(?:[\d.,/]+|[A-Z])[$)]?[ \t]*(?:\n|\Z))))"
+)
+_WITHDRAWAL = re.compile(
+    r"\b(?:wrong|incorrect|mistaken?|error|oops|wait|scratch that|correction|corrected|miscalculated|miscounted"
+    r"|misread|actually|not (?:right|correct))\b|n't (?:right|correct)",
+    re.I,
+)
+_RESERVATION = re.compile(
+    r"\b(?:(?:if|unless|in case|might|may|could|maybe|perhaps|no|nothing|not(?! right| correct))\b[^.,\n]{0,30}"
+    r"(?:wrong|incorrect|mistake|error|not right|not correct))"
+    r"|\b(?:or|otherwise|alternatively|maybe|perhaps|possibly|(?:could|might|may)(?: also| actually)? be)\W{0,9}\Z",
+    re.I,
+)
+_FILLER = r"(?:[ ,:]+(?:maybe|perhaps|possibly|even|else|it|it's|is|could|might|may|also|be|the answer))*[ ,:]+"
+_OR_AFTER = re.compile(rf"(?:\\[)\]]|[\s$*.,;(]){{0,12}}(?P<unit>(?:[a-z]+,? ){{0,2}}?)\(?or{_FILLER}", re.I)
+_SECOND_THOUGHT = re.compile(
+    rf"\b(?:alternatively|maybe|perhaps|possibly|otherwise|(?:it|answer) (?:could|might|may)(?: also)? be){_FILLER}",
+    re.I,
+)
+_OR_BEFORE = re.compile(
+    r"(?<![^\s$(])(-?\d[\d.,/]*|[A-Z][a-z]*)(?:\\\)|[$),*]){0,3} or (?:maybe |perhaps |possibly )?(?:\\\(|[$* ]){0,3}\Z"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    text: str
+    start: int
+    end: int
+    boxed: bool = False
+    """A box holds the answer and nothing else. Any other claim is the rest of a sentence."""
+
+
+class NoAnswer(Exception):
+    """The message gives no answer. The exception's text says why."""
+
+
+def visible(message: str | None) -> str:
+    """The text after the thinking. The opening tag may have been in the prompt."""
+    if message is None:
+        raise NoAnswer("the episode ended without an answer")
+    text = message.rpartition("</think>")[2].strip()
+    if "<think>" in text:
+        raise NoAnswer("the thinking never ends")
+    if not text:
+        raise NoAnswer("the message is empty")
+    return text
+
+
+def claims(text: str) -> list[Claim]:
+    """The boxes and "the answer is" statements that were not withdrawn, in order."""
+    found = boxes(text)
+    found += _statements(text, found[-1].end if found else 0)
+    if len(found) > MAX_CLAIMS:
+        raise NoAnswer(f"more than {MAX_CLAIMS} answers are given")
+    standing = found[:1]
+    for before, claim in pairwise(found):
+        between = text[before.end if before.boxed else before.start : claim.start]
+        if _WITHDRAWAL.search(between) and not _RESERVATION.search(between):
+            standing.clear()
+        standing.append(claim)
+    return standing
+
+
+def alternatives(text: str, standing: list[Claim]) -> list[str]:
+    """What is offered beside the claims without being marked as an answer: the 13 of "12, or maybe 13"."""
+    first, last = standing[0], standing[-1]
+    offers = list(islice(_SECOND_THOUGHT.finditer(text, last.end), MAX_CLAIMS))
+    found = [sentence_at(text, offer.end()) for offer in offers]
+    if offer := _OR_AFTER.match(text, last.end):
+        other, unit = sentence_at(text, offer.end()), offer["unit"].strip(" ,")
+        # "90 minutes, or 1.5 hours" restates the answer.
+        if not unit or unit in other or " " not in other:
+            found.append(other)
+    if offer := _OR_BEFORE.search(text, max(0, first.start - 80), first.start):
+        found.append(offer[1])
+    return found
+
+
+def boxes(text: str) -> list[Claim]:
+    """The outermost boxes that hold something."""
+    found: list[Claim] = []
+    position, seen = 0, False
+    while len(found) <= MAX_CLAIMS and (box := _BOX.search(text, position)):
+        seen = True
+        position = box.end() if box["bare"] else closing_brace(text, box.end()) + 1
+        if position == 0:
+            raise NoAnswer("a box is never closed")
+        if content := (box["bare"] or text[box.end() : position - 1]).strip():
+            found.append(Claim(bounded(content), box.start(), position, boxed=True))
+    if seen and not found and not _MARKER.search(text, position):
+        raise NoAnswer("the box is empty")
+    return found
+
+
+def closing_brace(text: str, start: int) -> int:
+    """Where the group that is open at `start` closes, or -1."""
+    depth = 1
+    for brace in _BRACE.finditer(text, start):
+        depth += {"{": 1, "}": -1}.get(brace[0], 0)
+        if depth == 0:
+            return brace.start()
+    return -1
+
+
+def sentence_at(text: str, start: int) -> str:
+    ends = (stop.start() for stop in _SENTENCE_END.finditer(text, start, start + MAX_LENGTH + 1) if stop["end"])
+    return bounded(text[start : next(ends, len(text))])
+
+
+def closing_sentences(text: str) -> list[str]:
+    """The sentences of the message's last stretch, in order."""
+    text = text[-MAX_LENGTH:]
+    stops = [stop for stop in _SENTENCE_END.finditer(text) if stop["end"]]
+    spans = zip([0, *(stop.end() for stop in stops)], [*(stop.start() for stop in stops), len(text)], strict=True)
+    return [sentence for start, end in spans if (sentence := text[start:end].strip()).strip('*"')]
+
+
+def bounded(answer: str) -> str:
+    if len(answer) > MAX_LENGTH:
+        raise NoAnswer(f"the answer is longer than {MAX_LENGTH:,} characters")
+    return answer
+
+
+def _statements(text: str, start: int) -> list[Claim]:
+    markers = list(islice(_MARKER.finditer(text, start), MAX_CLAIMS + 1))
+    if last_line := _LAST_LINE_MARKER.search(text, max(start, text.rfind("\n") + 1, len(text) - MAX_LENGTH)):
+        markers = [*(marker for marker in markers if marker.start() < last_line.start()), last_line]
+    found: list[Claim] = []
+    for marker in markers:
+        begin = (_LEAD_IN.match(text, marker.end()) or marker).end()
+        statement = sentence_at(text, begin)
+        if found and begin <= found[-1].end and not re.search(r"\d", text[found[-1].start : marker.start()]):
+            found.pop()  # "Final answer: the answer is 5" is one statement.
+        if statement.strip():
+            found.append(Claim(statement.strip(), begin, begin + len(statement)))
+    return found

@@ -1,0 +1,181 @@
+"""Whether an answer is the reference. Shapes are compared here, and only single expressions go to algebra.
+
+The same code runs twice at most: first with no algebra, and again in a checker process if it turns out to need some.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+from workings.rewards.maths.forms import Form, read
+from workings.rewards.maths.latex import normalise, without_text
+from workings.rewards.maths.numbers import TooLarge, evaluate, rounds_to
+from workings.rewards.maths.units import units_agree
+from workings.rewards.text import words
+
+Algebra = Callable[[str, str], bool]
+"""Compares a reference expression or relation with an answer's."""
+
+_PROSE = re.compile(r"(?:[^\W\d_]|[ '’.-])*[^\W\d_]{3}(?:[^\W\d_]|[ '’.!-])*")
+_SET_SYNTAX = re.compile(r"\\(?:setminus|backslash|cap|mathbb)\b")
+
+
+class NeedsAlgebra(Exception):
+    """The exact comparison cannot decide."""
+
+
+def _no_algebra(gold: str, answer: str) -> bool:
+    raise NeedsAlgebra
+
+
+def matches(gold: str, answer: str, algebra: Algebra = _no_algebra) -> bool:
+    gold, answer = normalise(gold), normalise(answer)
+    return gold == answer or _Comparison(algebra).same(read(gold), read(answer))
+
+
+def _squeezed(text: str) -> str:
+    """Without spaces, except those that keep two numbers apart."""
+    return re.sub(r"(?<!\d) | (?!\d)", "", without_text(text))
+
+
+def _is_prose(text: str) -> bool:
+    return len(text) < 500 and bool(_PROSE.fullmatch(without_text(text)))
+
+
+def _whole(form: Form) -> str:
+    return f"{form.name} = {form.text}" if form.name and form.kind == "value" else form.text
+
+
+def _is_assignment(form: Form) -> bool:
+    """Whether a list gives values to different unknowns. `x_1` and `x_2` are roots, which have no order."""
+    names = {re.sub(r"_\{\d\}", "", item.name) for item in form.items}
+    return form.kind == "list" and len(names) == len(form.items) and "" not in names
+
+
+@dataclass(frozen=True, slots=True)
+class _Comparison:
+    algebra: Algebra
+
+    def same(self, gold: Form, answer: Form) -> bool:
+        kinds = {gold.kind, answer.kind}
+        if kinds <= {"value", "relation"}:
+            return self.single(gold, answer)
+        if kinds <= {"list", "set"}:
+            if _is_assignment(gold) and not _is_assignment(answer):
+                return self.in_order(gold.items, answer.items)
+            return self.in_any_order(gold.items, answer.items)
+        if answer.kind == "list":
+            return self.listed(gold, answer)
+        if gold.kind == "list":
+            return answer.shape == "()" and self.in_order(gold.items, answer.items)
+        if "union" in kinds or _SET_SYNTAX.search(gold.text + answer.text):
+            return self.regions(gold, answer)
+        if kinds == {"set", "value"}:
+            return self.in_order(*(form.items if form.kind == "set" else [form] for form in (gold, answer)))
+        if kinds == {"matrix", "brackets"}:
+            vector = all(
+                form.shape == "()" or " " not in form.shape or set(form.shape) == {"1", " "} for form in (gold, answer)
+            )
+            return vector and self.in_order(gold.items, answer.items)
+        return gold.kind == answer.kind and gold.shape == answer.shape and self.in_order(gold.items, answer.items)
+
+    def listed(self, gold: Form, answer: Form) -> bool:
+        """Several values against one: the parts of a tuple or a union, or else the same thing said again."""
+        if gold.shape == "()" and not re.search(r"\bor\b", answer.text) and self.in_order(gold.items, answer.items):
+            return True
+        if gold.kind == "union" and self.in_any_order(gold.items, _pieces(answer.items)):
+            return True
+        return all(self.same(gold, replace(item, name="")) for item in answer.items)
+
+    def regions(self, gold: Form, answer: Form) -> bool:
+        if gold.name and answer.name and gold.name != answer.name and gold.kind == answer.kind:
+            return False
+        if any(form.kind == "relation" or _SET_SYNTAX.search(form.text) for form in (gold, answer)):
+            return _squeezed(gold.text) == _squeezed(answer.text) or self.algebra(gold.text, answer.text)
+        return self.in_any_order(_pieces([gold]), _pieces([answer]))
+
+    def in_order(self, gold: Sequence[Form], answer: Sequence[Form]) -> bool:
+        return len(gold) == len(answer) and all(map(self.same, gold, answer))
+
+    def in_any_order(self, gold: Sequence[Form], answer: Sequence[Form]) -> bool:
+        """Each reference value is given, and nothing else is. Saying one again does no harm."""
+        left = list(answer)
+        if len(left) < len(gold):
+            return False
+        for wanted in gold:
+            # Trying the likeliest first spares most comparisons, and all the algebra for a mere reordering.
+            likeliest = sorted(left, key=lambda item: _squeezed(item.text) != _squeezed(wanted.text))
+            if (found := next((item for item in likeliest if self.member(wanted, item)), None)) is None:
+                return False
+            left.remove(found)
+        return all(any(self.member(wanted, item) for wanted in gold) for item in left)
+
+    def member(self, gold: Form, answer: Form) -> bool:
+        if re.sub(r"_\{\d\}", "", gold.name) == re.sub(r"_\{\d\}", "", answer.name):
+            answer = replace(answer, name=gold.name)
+        return self.same(gold, answer)
+
+    def single(self, gold: Form, answer: Form) -> bool:
+        if _squeezed(_whole(gold)) == _squeezed(_whole(answer)) and gold.unit == answer.unit:
+            return True
+        if "relation" in (gold.kind, answer.kind):
+            both = all(form.kind == "relation" or form.name for form in (gold, answer))
+            return both and self.algebra(_whole(gold), _whole(answer))
+        if gold.name and answer.name and _squeezed(gold.name) != _squeezed(answer.name):
+            # A described quantity may go by another name, but "x = 1" is not "y = 1".
+            if not (_is_prose(gold.name) or _is_prose(answer.name)):
+                return self.algebra(_whole(gold), _whole(answer))
+        elif not answer.name and re.search(r"[-+^]", gold.name):
+            return False  # The reference is an equation, such as that of a circle.
+        return self.quantities(gold, answer)
+
+    def quantities(self, gold: Form, answer: Form) -> bool:
+        a, b = gold.text, answer.text
+        if "%" in gold.unit and not answer.unit:
+            return self.values(a, b) or self.values(rf"\frac{{{a}}}{{100}}", b)
+        if "%" in answer.unit and not gold.unit:
+            # A reference below 1 is a proportion: 0.4 is 40%, and not 0.4%.
+            proportion = (number := evaluate(a)) is not None and 0 < abs(number.value) < 1
+            return self.values(a, rf"\frac{{{b}}}{{100}}") or (not proportion and self.values(a, b))
+        if "deg" in gold.unit and "deg" not in answer.unit and r"\pi" in b:
+            return self.values(rf"({a})\cdot \frac{{\pi}}{{180}}", b)
+        if "deg" in answer.unit and "deg" not in gold.unit and r"\pi" in a:
+            return self.values(a, rf"({b})\cdot \frac{{\pi}}{{180}}")
+        return units_agree(gold.unit, answer.unit) and self.values(a, b)
+
+    def values(self, gold: str, answer: str) -> bool:
+        if _squeezed(gold) == _squeezed(answer):
+            return True
+        if _is_prose(gold) or _is_prose(answer):
+            # "abc" may be a product, but only against something that is plainly maths. Anagrams are not equal.
+            if _is_prose(gold) and _is_prose(answer):
+                return words(gold) == words(answer)
+            if " " in without_text(gold if _is_prose(gold) else answer):
+                return False
+        decided = _arithmetic(gold, answer)
+        return self.algebra(gold, answer) if decided is None else decided
+
+
+def _pieces(forms: Sequence[Form]) -> list[Form]:
+    return [item for form in forms for item in (form.items if form.kind == "union" else [form])]
+
+
+def _arithmetic(gold: str, answer: str) -> bool | None:
+    """`None` where arithmetic cannot tell."""
+    try:
+        wanted = evaluate(gold)
+    except TooLarge:
+        return None
+    try:
+        given = evaluate(answer)
+    except TooLarge:
+        return False
+    if wanted is None or given is None:
+        other = answer if wanted else gold
+        return False if (wanted or given) and re.fullmatch(r"-?\\infty|[A-Za-z ]*", without_text(other)) else None
+    if rounds_to(wanted.value, answer) or rounds_to(given.value, gold):
+        return True
+    if wanted.exact and given.exact:
+        return wanted.value == given.value
+    return False if abs(wanted.value - given.value) > Fraction(1, 10**15) else None

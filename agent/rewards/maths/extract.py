@@ -1,0 +1,161 @@
+"""Takes the final answer out of a message, without knowing the reference.
+
+Boxes count first, then "the answer is", then the closing sentence. Rival answers come out together as one list, which
+matches only a reference that has all of those values.
+"""
+
+import re
+from itertools import pairwise
+
+from workings.rewards.claims import (
+    DOUBT,
+    MATHS_SPAN,
+    NoAnswer,
+    alternatives,
+    bounded,
+    claims,
+    closing_sentences,
+    visible,
+)
+from workings.rewards.maths.units import COUNTS, SCALES
+
+_PROSE_WORD = re.compile(
+    r"(?<![\\A-Za-z])(?!(?:sqrt|sin|cos|tan|log|exp|and|inf)\b)(?:[A-Za-z]{3,}|is|be|of|to|so|I)\b"
+)
+_TEXT_GROUP = re.compile(r"\\(?:text\w*|mbox|mathrm|begin|end|operatorname)\s*\{[^{}]*\}")
+_ATOM = (
+    r"(?:\\?[$€£])?(?:\d|\.\d|[√π½¼¾]|\\[a-z]+|sqrt(?=\())(?:[\w^/√π°%{}\\²³½¼¾]|[.,:](?=\d)|(?<=\de)-|\([^()\s]*\))*+"
+)
+_VALUE = re.compile(
+    rf"{MATHS_SPAN}|[(\[][-−\d./ ]+(?:,[-−\d./ ]+)+[)\]]"
+    rf"|(?<![\w.^])(?!\d+(?:st|nd|rd|th)\b)(?:[-−–±]|(?i:minus|negative) )?(?:\$[-−])?{_ATOM}"
+    rf"(?: ?[-+*/×x÷=^] ?[-−]?{_ATOM}| \d+/\d+|(?<=\d) \d{{3}}\b)*+(?: (?:{'|'.join(SCALES)})\b)?"
+)
+_JOINER = re.compile(
+    r"(?:[A-Za-z]+ ?){0,2}?[ ,(]*\b(?:or|to)\b(?: (?:maybe|perhaps|possibly|even))? *(?:\w ?= ?)?"
+    r"|[\s,;/•*-]*(?:(?:and|then) *)?(?:\w ?= ?)?"
+)
+_ASSERTED = re.compile(
+    r"(?:\b(?:is|are|was|were|be|equals?|equal to|total of|gives?|get)\b|[=≈:])"
+    r"(?: (?:approximately|about|exactly|indeed|therefore|thus|just|only|still))?[\s:]*\Z"
+)
+_CIRCUMSTANCE = re.compile(
+    r"\b(?:in|for|after|over|per|each|every|on|at|from|with|within|during|among|across|all|the|of|if|by|than|into)"
+    r"(?<!total of) \Z",
+    re.I,
+)
+_DENIED = re.compile(
+    r"(?:\bnot|n't|\bnever|\b(?:more|less|greater|fewer|larger|smaller) than|\bbetween|[<>≠])(?: be| equal to)? ?\Z"
+)
+_QUALIFIED = re.compile(
+    r" ?(?:or (?:more|less|fewer|so)|and a half|squared|cubed|factorial|is (?:wrong|incorrect|not))\b"
+)
+_ASIDE = re.compile(r"<<[^<>]*>>|\*\*|```(?s:.*?)(?:```|\Z)")
+_SIGN_OFF = re.compile(r"\b(?:hope|let me know|feel free|happy to help)\b", re.I)
+_UNIT = re.compile(r" ((?:square |cubic )?[A-Za-z]+(?:\^?[23²³]|/[a-z]+| per [a-z]+)?)[ !]*\Z")
+
+
+def extract_answer(message: str | None) -> str | None:
+    """The final answer as the model wrote it, or `None` if it gave none."""
+    try:
+        return stated_answer(message)
+    except NoAnswer:
+        return None
+
+
+def stated_answer(message: str | None) -> str:
+    """Raises `NoAnswer`, with the reason."""
+    text = visible(message)
+    standing = claims(text)
+    answers = [claim.text if claim.boxed else _stated(claim.text) for claim in standing]
+    if any(answers):
+        answers += [_leading_value(other) for other in alternatives(text, standing)]
+    elif standing and not re.search(r"\d", text[standing[-1].start :]):
+        answers = [standing[-1].text.strip("*! ")]
+    else:
+        answers = _unmarked(text)
+    found = [answer for answer in answers if answer]
+    return bounded(found[0] if len(set(found)) == 1 else ", ".join(found))
+
+
+def is_bare(text: str) -> bool:
+    """Whether the text is maths with no sentence around it."""
+    return not _PROSE_WORD.search(_TEXT_GROUP.sub("", text))
+
+
+def _stated(statement: str) -> str | None:
+    """The value in what follows "the answer is"."""
+    statement = _ASIDE.sub("", statement).strip("! ")
+    if is_bare(statement):
+        return re.sub(r"(?:\A|\s*\n)\s*(?:[-*•] )?", ", ", statement).removeprefix(", ")
+    if (first := statement.partition(" ")[0].lower()) in COUNTS and not re.search(
+        r"\d|\bor\b|hundred|thousand", statement
+    ):
+        return first
+    return _in_sentence(statement, stated=True)
+
+
+def _leading_value(text: str) -> str | None:
+    value = _VALUE.match(text.lstrip("* "))
+    return value[0] if value and re.search(r"\d", value[0]) else None
+
+
+def _unmarked(text: str) -> list[str | None]:
+    text = _ASIDE.sub("", text).strip() or text.strip("`")
+    if len(text) < 1000 and is_bare(text) and not re.search(r"\. ", text):
+        return [_stated(text)]
+    sentences = [sentence for sentence in closing_sentences(text) if not _SIGN_OFF.search(sentence)]
+    if not sentences or any(map(DOUBT.search, sentences[-2:])):
+        raise NoAnswer("the message does not commit to an answer")
+    if answer := _in_sentence(sentences[-1]):
+        return [*_parallel(sentences), answer]
+    if len(sentences) == 1 and not re.search(r"\d", text):
+        return [sentences[0]]
+    raise NoAnswer("the message states no single final answer")
+
+
+def _parallel(sentences: list[str]) -> list[str | None]:
+    """The value of the sentence before the last, if it offers a rival: "It is 12. It is 13." or "12. Or 13."."""
+    if len(sentences) < 2:
+        return []
+    before, last = (_VALUE.sub("#", sentence) for sentence in sentences[-2:])
+    repeats = before == last and not re.search("=", sentences[-1])
+    return [_in_sentence(sentences[-2])] if repeats or re.match(r"(?:Or|Alternatively|Otherwise)\b", last) else []
+
+
+def _in_sentence(sentence: str, *, stated: bool = False) -> str | None:
+    """The one value, or run of joined values, that a sentence asserts."""
+    runs = _runs(sentence)
+    lead_ins = [sentence[max(0, run[0].start() - 40) : run[0].start()] for run in runs]
+    asserted = [i for i, lead_in in enumerate(lead_ins) if _ASSERTED.search(lead_in) or (stated and not lead_in)]
+    central = [i for i, lead_in in enumerate(lead_ins) if not _CIRCUMSTANCE.search(lead_in)]
+    candidates = asserted or central or list(range(len(runs)))
+    if not candidates or (len(candidates) > 1 and not asserted):
+        return None
+    if len(runs) > 1 and (DOUBT.search(sentence) or re.search(r"\bor\b", sentence)):
+        return ", ".join(_spelt(value) for run in runs for value in run)
+    chosen = candidates[0] if stated and not lead_ins[0] else candidates[-1]
+    run, rest = runs[chosen], sentence[runs[chosen][-1].end() :]
+    if _DENIED.search(lead_ins[chosen]) or _QUALIFIED.match(rest):
+        return None
+    unit = _UNIT.match(rest) if stated else None
+    return ", ".join(map(_spelt, run)) + (rf" \text{{ {unit[1]}}}" if unit else "")
+
+
+def _runs(sentence: str) -> list[list[re.Match[str]]]:
+    # A span that only names something, such as \(n\) or \(ABC\), is part of the prose.
+    values = [
+        v for v in _VALUE.finditer(sentence) if re.search(r"(?<![_\d])(?<!_\{)\d|[=+π½¼¾]|\\(?:pi|frac|infty)", v[0])
+    ]
+    runs = [values[:1]] if values else []
+    for before, value in pairwise(values):
+        gap = sentence[before.end() : value.start()]
+        if len(gap) < 60 and _JOINER.fullmatch(gap.strip()):
+            runs[-1].append(value)
+        else:
+            runs.append([value])
+    return runs
+
+
+def _spelt(value: re.Match[str]) -> str:
+    return re.sub(r"(?i:\A(?:minus|negative) )", "-", value[0])
