@@ -7,6 +7,8 @@ from .shaping import FormatPenalty as FormatPenalty
 from .shaping import LengthPenalty as LengthPenalty
 from .shaping import ToolErrorPenalty as ToolErrorPenalty
 from .tool_use import ToolUseVerifier as ToolUseVerifier
-from workings.rewards.choice import ChoiceVerifier as ChoiceVerifier
-from workings.rewards.maths import MathVerifier as MathVerifier
-from workings.rewards.text import ShortAnswerVerifier as ShortAnswerVerifier
+from .choice import ChoiceVerifier as ChoiceVerifier
+from .maths import MathVerifier as MathVerifier
+from .text import ShortAnswerVerifier as ShortAnswerVerifier
+from .maths import extract_answer as extract_answer
+from .maths import looks_like_maths as looks_like_maths
