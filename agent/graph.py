@@ -16,6 +16,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
+from workings.collector import headroom
 from workings.concurrency import together
 from workings.errors import ContextOverflow, UsageError
 from workings.events import Event, Listener, StepFinished, ToolFinished, ToolStarted
@@ -49,7 +50,7 @@ class Budget:
     def left(self, step: Step) -> tuple[int, float, float]:
         """The steps, tokens and seconds that remain after a step."""
         steps, tokens, seconds = self.steps, self.tokens or float("inf"), self.seconds or float("inf")
-        for each in takewhile(lambda each: not each.inputs, step.lineage()):
+        for each in step.reply():
             if each.turn:
                 steps -= each.turn.finish != "pause"
                 tokens -= each.turn.output_tokens
@@ -76,10 +77,16 @@ class Episode:
         if self.listener:
             self.listener(event)
 
+    def turn_tokens_left(self, step: Step) -> int:
+        """What the next request may sample. The paragraphs of one turn share its limit."""
+        paused = takewhile(lambda turn: turn and turn.finish == "pause", (each.turn for each in step.lineage()))
+        return self.sampling.max_tokens - sum(turn.output_tokens for turn in paused if turn)
+
     def record(self, step: Step) -> Command[Any]:
         """Make a step the leaf, and go on unless the episode or the invocation is over."""
         if step.stop_reason is None:
             steps, tokens, seconds = self.budget.left(step)
+            tokens = min(tokens, self.turn_tokens_left(step))
             spent = {StopReason.TIMEOUT: seconds, StopReason.MAX_TOKENS: tokens, StopReason.MAX_STEPS: steps}
             if reason := next((reason for reason, left in spent.items() if left <= 0), None):
                 step = replace(step, stop_reason=reason)
@@ -98,6 +105,7 @@ async def think(state: State, runtime: Runtime[Episode]) -> Command[Any]:
     episode, parent = runtime.context, state["step"]
     _, tokens, seconds = episode.budget.left(parent)
     sampling = episode.sampling
+    tokens = min(tokens, episode.turn_tokens_left(parent))
     if tokens < sampling.max_tokens:
         sampling = replace(sampling, max_tokens=int(tokens))
     seed = derive_seed(episode.seed, parent.id)
@@ -193,5 +201,6 @@ graph = builder.compile(name="react", checkpointer=False)
 
 async def advance(episode: Episode) -> Step:
     """Run the graph from the episode's leaf. The budget ends it, so LangGraph's own limit is put out of reach."""
-    await graph.ainvoke({"step": episode.leaf}, {"recursion_limit": 2**31}, context=episode)
+    with headroom:
+        await graph.ainvoke({"step": episode.leaf}, {"recursion_limit": 2**31}, context=episode)
     return episode.leaf

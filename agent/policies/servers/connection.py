@@ -23,6 +23,15 @@ _LIMITS = httpx.Limits(max_connections=None, keepalive_expiry=4.0)
 _TIMEOUT = {"timeout": {"connect": CONNECT_SECONDS}}
 
 
+class _NoCookies(httpx.Cookies):
+    def extract_cookies(self, response: httpx.Response) -> None:
+        """None are ever sent, and looking for them is the dearest thing that httpx does with a response."""
+
+
+class _Client(httpx.AsyncClient):
+    cookies = _NoCookies()
+
+
 class Connection:
     """An httpx client over aiohttp, whose pool takes constant time at any size. Redirects are not followed."""
 
@@ -34,7 +43,7 @@ class Connection:
         self._headers = httpx.Headers(headers)
         # Loading the certificates takes a noticeable time, and plain HTTP has no use for them.
         transport = AiohttpTransport(verify=address.api.startswith("https"), limits=_LIMITS, proxy=self._proxy())
-        self._client = httpx.AsyncClient(transport=transport)
+        self._client = _Client(transport=transport)
         _allow_many_sockets()
 
     async def send(self, route: str, body: bytes | None, take: Callable[[Json], None]) -> bool:
@@ -51,6 +60,7 @@ class Connection:
                 return await self._read(response, take)
             finally:
                 await response.aclose()
+                del response.stream  # It refers back to the response, which would leave both to the collector.
         except (httpx.RequestError, aiohttp.ClientError) as error:
             cause = self.address.redact(" ".join(str(error).split())) or type(error).__name__
             if isinstance(error.__cause__, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):

@@ -57,7 +57,7 @@ class Overflow(ContextOverflow):
 
     def room(self, asked: int) -> int:
         """The tokens to ask for instead, where only the reply did not fit. Otherwise this error is raised."""
-        if self.excess is None or not 0 < (room := asked - max(self.excess, 1)):
+        if self.excess is None or (room := asked - max(self.excess, 1)) < 1:
             raise self
         return room
 

@@ -8,6 +8,7 @@ import json
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
@@ -73,15 +74,25 @@ class Replicas:
             job = _Job(route, orjson.dumps(body), group, max_tokens)
         except orjson.JSONEncodeError:
             job = _Job(route, _unusual_json(body), group, max_tokens)
+        # Nearly every first attempt succeeds, and setting up tenacity would add a quarter to its cost.
+        with suppress(Transient):
+            return await self._attempt(job, new_reply)
+        return await self._retry(job, new_reply)
+
+    async def _retry(self, job: _Job, new_reply: Callable[[], R]) -> R:
+        """Tenacity is shown the first failure again, so that it decides on every wait."""
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(Transient),
             wait=lambda state: max(0.0, job.failures[-1][1].retry_after) + _backoff(state),
             stop=lambda state: len(job.failures) >= self._attempts or job.stalls >= MAX_STALLS,
         )
-        try:
-            return await retrying(self._attempt, job, new_reply)
-        except tenacity.RetryError:
-            raise InfrastructureError(f"{job.failures[-1][1]} (tried {len(job.failures)} times)") from None
+        with suppress(tenacity.RetryError):
+            async for attempt in retrying:
+                with attempt:
+                    if attempt.retry_state.attempt_number == 1:
+                        raise job.failures[0][1]
+                    return await self._attempt(job, new_reply)
+        raise InfrastructureError(f"{job.failures[-1][1]} (attempts: {len(job.failures)})")
 
     def blame(self, refusal: Refused) -> Exception:
         """A server that serves other prompts and refuses this one fails one rollout, not the whole run."""
