@@ -12,7 +12,7 @@ from workings.policies.base import Policy, Sampling
 from workings.seeds import derive_seed
 from workings.tools.base import StatefulTool
 from workings.tools.workspace import Workspace
-from workings.trace import Message, Step, StopReason, Trajectory
+from workings.trace import Message, Step, StopReason, Trajectory, sampled_tokens
 
 
 @dataclass(slots=True)
@@ -53,7 +53,7 @@ class Branch:
             return self.trajectory
         budget = self.budget
         if tokens is not None:
-            limit = tokens + sum(step.turn.output_tokens for step in self.step.reply() if step.turn)
+            limit = tokens + sampled_tokens(self.step.reply())
             budget = replace(budget, tokens=min(limit, budget.tokens or limit))
         episode = Episode(
             self.step, self.policy, self.sampling, budget, self.workspace, self.seed, self.approve, listener

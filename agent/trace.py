@@ -212,7 +212,7 @@ class Trajectory:
 
     @property
     def output_tokens(self) -> int:
-        return sum(turn.output_tokens for turn in self.turns)
+        return sampled_tokens(self.leaf.lineage())
 
     @property
     def token_exact(self) -> bool:
@@ -228,6 +228,10 @@ class Trajectory:
                 runs.append([])
             runs[-1].append(turn.tokens)
         return [_segment(run) for run in runs]
+
+
+def sampled_tokens(steps: Iterable[Step]) -> int:
+    return sum(step.turn.output_tokens for step in steps if step.turn)
 
 
 def _segment(run: list[Tokens]) -> Segment:

@@ -18,7 +18,7 @@ from workings.strategies.base import Outcome
 from workings.strategies.search import require_repeatable
 from workings.strategies.transcript import step_text
 from workings.tools.base import Tool
-from workings.trace import Step, Trajectory
+from workings.trace import Step, Trajectory, sampled_tokens
 
 Method = Literal["bisect", "full"]
 
@@ -170,7 +170,7 @@ class Labeller:
             value = wins / trials if unbiased else None
             after = wins / trials if first_bad is None else float(good)
             source: Literal["measured", "inferred"] = "measured" if trials else "inferred"
-            tokens = piece.turn.output_tokens if piece.turn else 0
+            tokens = sampled_tokens([piece])
             yield StepLabel(step.id, step_text(piece), tokens, good, source, wins, trials, value, after - before)
             before = after
 

@@ -2,7 +2,7 @@ from .base import Outcome as Outcome
 from .base import Strategy as Strategy
 from .models import CheckpointScorer as CheckpointScorer
 from .models import JudgeScorer as JudgeScorer
-from .models import PoolingScorer as PoolingScorer
+from .pooling import PoolingScorer as PoolingScorer
 from .scorer import FunctionScorer as FunctionScorer
 from .scorer import Ratings as Ratings
 from .scorer import Scorer as Scorer

@@ -1,15 +1,20 @@
 """What a strategy is, and what it leaves behind."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from workings.agent import Agent, Prompt
 from workings.blocking import run_blocking
-from workings.branch import Branch
 from workings.errors import UsageError
 from workings.tools.base import Tool
 from workings.trace import Step, Trajectory
+
+if TYPE_CHECKING:  # Reading a run needs `Outcome`, and should not wait for LangGraph to load.
+    from workings.agent import Agent, Prompt
+    from workings.branch import Branch
 
 
 @dataclass(frozen=True, slots=True)

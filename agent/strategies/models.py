@@ -1,4 +1,4 @@
-"""Scorers that are models: a judge, a transformers checkpoint, or a reward model that vLLM serves."""
+"""Scorers that are models: a judge, or a transformers checkpoint."""
 
 import asyncio
 from collections.abc import Sequence
@@ -7,21 +7,17 @@ from functools import cached_property
 from typing import Any
 
 from workings.concurrency import together
-from workings.errors import ContextOverflow, InfrastructureError, UsageError, missing_extra
+from workings.errors import ContextOverflow, UsageError, missing_extra
 from workings.policies.base import Policy, Sampling
 from workings.rewards.judging import Judge
 from workings.strategies.scorer import Ratings, Scorer
 from workings.strategies.transcript import as_exchange, encode_steps, question_text, step_text, step_texts
-from workings.trace import Step
+from workings.trace import Step, sampled_tokens
 
 UNDECIDED = 0.5
 
 _STEP = "Rate the LAST STEP of an unfinished solution. It fully meets the standard if it is correct and makes progress."
 _ANSWER = "Rate a solution. It fully meets the standard if its final answer to the question is correct."
-
-
-def _read(steps: Sequence[Step]) -> int:
-    return sum(step.turn.output_tokens for step in steps if step.turn)
 
 
 class JudgeScorer(Scorer):
@@ -36,7 +32,7 @@ class JudgeScorer(Scorer):
 
     async def rate(self, steps: Sequence[Step]) -> Ratings:
         values, written = zip(*await together(self._rule(step) for step in steps), strict=True)
-        return Ratings(values, sum(written) + _read(steps if self._steps else steps[-1].reply()))
+        return Ratings(values, sum(written) + sampled_tokens(steps if self._steps else steps[-1].reply()))
 
     async def _rule(self, step: Step) -> tuple[float, int]:
         texts = step_texts(step)

@@ -43,7 +43,7 @@ class StrategySettings(BaseModel):
     scorer_url: str | None = None
     """A server for the scorer: vLLM's pooling runner, or with --scorer judge any model server."""
     scorer_kind: Literal["steps", "answers"] | None = None
-    """Whether a judge, function or served scorer rates each step (the default) or whole answers."""
+    """Whether a judge, function or served scorer rates each step or whole answers."""
     aggregation: Aggregation | None = None
     """How the values of steps combine: min (the default), product or last."""
     candidates: PositiveInt | None = None
@@ -83,7 +83,7 @@ class StrategySettings(BaseModel):
     def _scorer(self, policy: Policy, verifier: Verify | None) -> Scorer:
         from workings.policies.connect import connect
         from workings.rewards.loading import load
-        from workings.strategies.models import CheckpointScorer, JudgeScorer, PoolingScorer
+        from workings.strategies.models import CheckpointScorer, JudgeScorer
 
         steps = self.scorer_kind != "answers"
         if self.guided:
@@ -95,6 +95,8 @@ class StrategySettings(BaseModel):
             steps = self.scorer_kind == "steps" if self.strategy in ("best-of-n", "self-consistency") else steps
             return JudgeScorer(connect(base_url=self.scorer_url) if self.scorer_url else policy, steps=steps)
         if self.scorer_url:
+            from workings.strategies.pooling import PoolingScorer
+
             return PoolingScorer(self.scorer, self.scorer_url, steps=steps)
         if Path(self.scorer.rpartition(":")[0]).suffix == ".py":
             loaded = load(self.scorer)

@@ -1,0 +1,34 @@
+from collections import Counter
+from itertools import combinations
+from statistics import mean
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from workings.runs.scaling import Mean, majority_at_each_k, pass_at_k
+
+
+def vote(answers):
+    counts = Counter(filter(None, answers))
+    winners = [answer for answer, count in counts.items() if count == max(counts.values())]
+    return ("right" in winners) / max(1, len(winners))
+
+
+@given(st.lists(st.sampled_from(["right", "a", "b", "c", None]), min_size=1, max_size=9))
+def test_both_estimates_are_means_over_all_subsets(answers):
+    rivals = tuple(Counter(answer for answer in answers if answer not in ("right", None)).values())
+    majorities = majority_at_each_k(len(answers), answers.count("right"), rivals)
+    for k in range(1, len(answers) + 1):
+        subsets = list(combinations(answers, k))
+        assert majorities[k] == pytest.approx(mean(map(vote, subsets)))
+        assert pass_at_k(len(answers), answers.count("right"), k) == pytest.approx(mean("right" in s for s in subsets))
+
+
+@pytest.mark.parametrize(("right", "low", "high"), [(0, 0, 0.2775), (5, 0.2366, 0.7634), (10, 0.7225, 1)])
+def test_the_interval_of_single_samples_is_wilsons(right, low, high):
+    values = Mean()
+    for index in range(10):
+        values.add(float(index < right))
+    estimate = values.estimate()
+    assert (estimate.mean, estimate.low, estimate.high) == pytest.approx((right / 10, low, high), abs=1e-4)
