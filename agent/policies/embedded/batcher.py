@@ -9,6 +9,7 @@ from workings.errors import ContextOverflow, InfrastructureError, UsageError
 from workings.policies.base import Generation
 from workings.policies.embedded.sampler import sample
 from workings.policies.embedded.sequence import Runner, Sequence
+from workings.policies.embedded.threads import Threads
 from workings.policies.embedded.worker import Job
 from workings.trace import Finish
 
@@ -20,6 +21,7 @@ class Batcher:
         self._decode = decode
         self._vocabulary = vocabulary
         self._max_batch = max_batch
+        self._threads = Threads()
         self._sequences: dict[Sequence, None] = {}
         """In order of arrival."""
 
@@ -35,11 +37,12 @@ class Batcher:
 
     @torch.inference_mode()
     def step(self) -> None:
-        for sequence in [one for one in islice(self._sequences, self._max_batch) if one.job.abandoned]:
+        for sequence in [one for one in self._sequences if one.job.abandoned]:
             self._retire(sequence)
-        if not (batch := [one for one in islice(self._sequences, self._max_batch) if not one.job.abandoned]):
+        if not self._sequences:
             return
-        ready, logits = self._runner.step(batch)
+        self._threads.adjust()
+        ready, logits = self._runner.step(list(islice(self._sequences, self._max_batch)))
         if ready:
             for sequence, token, logprob in zip(ready, *sample(logits, ready), strict=True):
                 self._extend(sequence, token, logprob)
@@ -54,6 +57,7 @@ class Batcher:
         for sequence in self._sequences:
             sequence.job.reply(error)
         self._sequences.clear()
+        self._threads.restore()
         self._runner.clear()
 
     def _accept(self, job: Job) -> Sequence:
@@ -97,3 +101,5 @@ class Batcher:
     def _retire(self, sequence: Sequence) -> None:
         self._runner.release(sequence)
         del self._sequences[sequence]
+        if not self._sequences:
+            self._threads.restore()

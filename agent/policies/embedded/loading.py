@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -39,14 +40,26 @@ def load(settings: Settings) -> Batcher:
 
 def _runner(model: Any, settings: Settings) -> Runner:
     context = _context(model.config.get_text_config())
-    try:
-        runner = PooledRunner(model, Forward, context, _cache_bytes(model.device, settings))
-    except Unsupported as reason:
-        logger.warning("%s runs one request at a time, as %s. A server will be much faster.", settings.name, reason)
-        return PlainRunner(model, context)
-    if model.device.type == "cpu":
-        accelerate(model, frozen=not settings.live)
-    return runner
+    for forward in _forwards(model.device):
+        try:
+            runner = PooledRunner(model, forward, context, _cache_bytes(model.device, settings))
+        except Unsupported as error:
+            logger.info("%s cannot run %s: %s", forward.__name__, settings.name, reason := str(error))
+        else:
+            if model.device.type == "cpu":
+                accelerate(model, frozen=not settings.live)
+            return runner
+    logger.warning("%s runs one request at a time (%s). A server will be much faster.", settings.name, reason)
+    return PlainRunner(model, context)
+
+
+def _forwards(device: torch.device) -> list[type[Forward]]:
+    """Fastest first. Triton comes with torch's CUDA builds for Linux, and works only where it finds a C compiler."""
+    if device.type != "cuda" or not find_spec("triton"):
+        return [Forward]
+    from workings.policies.embedded.cuda import CudaForward
+
+    return [CudaForward, Forward]
 
 
 def _context(config: Any) -> int:

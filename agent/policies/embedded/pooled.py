@@ -31,10 +31,7 @@ class Forward:
     def __call__(self, batch: Batch) -> Tensor:
         inputs = torch.tensor([batch.tokens, batch.positions, batch.slots], device=self.device)
         outputs = torch.tensor(batch.outputs or [0], device=self.device)
-        return self.run(inputs, outputs, self.kernel(batch))
-
-    def kernel(self, batch: Batch) -> Kernel:
-        return TorchKernel(batch.spans)
+        return self.run(inputs, outputs, TorchKernel(batch.spans))
 
     def run(self, inputs: Tensor, outputs: Tensor, kernel: Kernel) -> Tensor:
         tokens, positions, slots = inputs
