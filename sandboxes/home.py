@@ -1,0 +1,135 @@
+"""An interpreter's working folder, from the inside.
+
+Its real name differs from fork to fork, so Python reports `HOME` in its place. That name leads through a file
+descriptor, which each fork points at its own copy: a path remembered before a fork stays on the side that uses it.
+"""
+
+import base64
+import fcntl
+import functools
+import os
+import posixpath
+import select
+import stat
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from workings.sandboxes.limits import CHUNK_BYTES
+from workings.sandboxes.seccomp import HOME_FD
+
+HOME = f"/proc/self/fd/{HOME_FD}"
+MAX_FDS = 1024
+
+_getcwd = os.getcwd
+
+
+def real() -> str:
+    return os.readlink(HOME)
+
+
+def enter(folder: str) -> None:
+    fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    os.dup2(fd, HOME_FD)
+    os.fchdir(fd)
+    os.close(fd)
+
+
+def disguise() -> None:
+    """Make the functions that reveal real paths report `HOME`."""
+
+    def disguised(function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            path = function(*args, **kwargs)
+            return os.fsencode(_public(os.fsdecode(path))) if isinstance(path, bytes) else _public(path)
+
+        return wrapper
+
+    for module, name in ((os, "getcwd"), (os, "getcwdb"), (posixpath, "realpath")):
+        setattr(module, name, disguised(getattr(module, name)))
+
+
+def open_files(ours: set[int]) -> dict[int, str] | None:
+    """The name of each file that cells have left open, or None if one of them could not be opened again."""
+    poll = select.poll()
+    for fd in range(MAX_FDS):
+        poll.register(fd, 0)
+    closed = {fd for fd, events in poll.poll(0) if events & select.POLLNVAL}
+    names = {}
+    for fd in set(range(MAX_FDS)) - closed - ours:
+        status = os.fstat(fd)
+        if not stat.S_ISREG(status.st_mode) or status.st_nlink != 1:
+            return None
+        names[fd] = _public(os.readlink(f"/proc/self/fd/{fd}"))
+    # Two descriptors of one file may or may not share a position.
+    return names if len(set(names.values())) == len(names) else None
+
+
+def move_to_copy(folder: str, files: dict[int, str]) -> None:
+    """Copy the folder into an empty one, and carry on there with the same files open at the same places."""
+    here = _public(_getcwd())
+    _copy(HOME, folder, {})
+    enter(folder)
+    os.chdir(here)
+    for fd, name in files.items():
+        copy = os.open(name, fcntl.fcntl(fd, fcntl.F_GETFL))
+        os.lseek(copy, os.lseek(fd, 0, os.SEEK_CUR), os.SEEK_SET)
+        os.dup2(copy, fd, os.get_inheritable(fd))
+        os.close(copy)
+
+
+def put(name: str, offset: int, data: str) -> None:
+    path = f"{HOME}/{name}"
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(path, "ab" if offset else "wb", opener=_open_regular) as file:
+        file.write(base64.b64decode(data))
+
+
+def get(name: str, offset: int) -> str:
+    with open(f"{HOME}/{name}", "rb", opener=_open_regular) as file:
+        file.seek(offset)
+        return base64.b64encode(file.read(CHUNK_BYTES)).decode()
+
+
+def sizes(prefix: str = "") -> Iterator[tuple[str, int]]:
+    """Every file that is not hidden, with its size."""
+    for entry in sorted(os.scandir(f"{HOME}/{prefix}"), key=lambda entry: entry.name):
+        if entry.name.startswith("."):
+            continue
+        if entry.is_dir(follow_symlinks=False):
+            yield from sizes(f"{prefix}{entry.name}/")
+        elif entry.is_file(follow_symlinks=False):
+            yield prefix + entry.name, entry.stat().st_size
+
+
+def _public(path: str) -> str:
+    folder = real()
+    return HOME + path[len(folder) :] if f"{path}/".startswith(f"{folder}/") else path
+
+
+def _open_regular(path: str, flags: int) -> int:
+    fd = os.open(path, flags | os.O_NONBLOCK, 0o666)  # Opening a named pipe would otherwise wait.
+    if not stat.S_ISREG(os.fstat(fd).st_mode):
+        os.close(fd)
+        raise OSError("not a regular file")
+    return fd
+
+
+def _copy(source: str, target: str, linked: dict[int, str]) -> None:
+    for entry in list(os.scandir(source)):
+        path, status = f"{target}/{entry.name}", entry.stat(follow_symlinks=False)
+        if entry.is_symlink():
+            os.symlink(_public(os.readlink(entry)), path)
+            continue
+        if entry.is_dir():
+            os.mkdir(path)
+            _copy(entry.path, path, linked)
+        elif linked.setdefault(status.st_ino, path) != path:
+            os.link(linked[status.st_ino], path)
+        else:
+            with open(entry, "rb", opener=_open_regular) as old, open(path, "wb") as new:
+                while os.sendfile(new.fileno(), old.fileno(), None, 1 << 30):
+                    pass
+        if os.stat(path).st_mode != status.st_mode:
+            os.chmod(path, status.st_mode)
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))

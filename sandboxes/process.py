@@ -1,0 +1,201 @@
+"""One interpreter process and its group, from the supervisor's side. Nothing that it sends is believed or waited on."""
+
+import asyncio
+import os
+import signal
+import socket
+from collections.abc import Sequence
+from contextlib import suppress
+
+from workings.sandboxes import usage, wire
+from workings.sandboxes.errors import SandboxError
+from workings.sandboxes.limits import MAX_OUTPUT_BYTES, MB
+from workings.sandboxes.wire import Message
+
+_MAX_REPLY_BYTES = 8 * MB
+_unreaped: dict[int, "Process"] = {}
+
+
+def reap() -> None:
+    """Collect every child that has ended. Orphans come to the supervisor too."""
+    with suppress(ChildProcessError):
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            if process := _unreaped.pop(ended[0], None):
+                process.hang_up()
+                process.exited.set_result(os.waitstatus_to_exitcode(ended[1]))
+
+
+class Process:
+    """A child of the supervisor that leads a process group, and answers one request at a time."""
+
+    def __init__(self, pid: int, channel: socket.socket) -> None:
+        os.setpgid(pid, pid)
+        self.pid = pid
+        self._loop = asyncio.get_running_loop()
+        self.exited: asyncio.Future[int] = self._loop.create_future()
+        self.connected = True
+        self.garbled = False
+        """Whether it was killed for sending something that is not a frame."""
+        self._channel = channel
+        self._decoder = wire.Decoder(_MAX_REPLY_BYTES)
+        self._unsent = memoryview(b"")
+        self._serial = 0
+        self._reply: asyncio.Future[Message | None] = self._loop.create_future()
+        _unreaped[pid] = self
+        channel.setblocking(False)
+        self._loop.add_reader(channel.fileno(), self.read)
+
+    @property
+    def answered(self) -> bool:
+        return self._reply.done()
+
+    def ask(self, request: Message, fds: Sequence[int] = ()) -> "asyncio.Future[Message | None]":
+        """The reply, or None if the process ends first."""
+        self._serial += 1
+        self._reply = self._loop.create_future()
+        if self.connected:
+            self._unsent = memoryview(wire.encode(request | {"serial": self._serial}))
+            self._write(fds)
+            if self._unsent and self.connected:
+                self._loop.add_writer(self._channel.fileno(), self._write_rest)
+            self.signal(signal.SIGCONT)
+        else:
+            self._reply.set_result(None)
+        return self._reply
+
+    def adopt(self, reply: Message | None, channel: socket.socket) -> "Process | None":
+        """The copy that this process says it has forked, if that is true."""
+        pid = (reply or {}).get("pid")
+        with suppress(OSError, OverflowError):
+            if isinstance(pid, int) and pid > 0 and pid not in _unreaped and os.getpgid(pid) == self.pid:
+                return Process(pid, channel)
+        channel.close()
+        return None
+
+    def signal(self, number: int) -> None:
+        """Signal the whole group, unless its number may have passed to another."""
+        if not self.exited.done():
+            with suppress(ProcessLookupError):
+                os.killpg(self.pid, number)
+
+    def members(self) -> list[int]:
+        return usage.census()[self.pid]
+
+    def kill_offspring(self) -> None:
+        """Kill every process but the leader, which is left stopped."""
+        self.signal(signal.SIGSTOP)
+        for pid in set(self.members()) - {self.pid}:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
+    def hang_up(self) -> None:
+        """Kill the group, and answer a waiting request with None."""
+        if self.connected:
+            self.connected = False
+            self.signal(signal.SIGKILL)
+            self._loop.remove_reader(self._channel.fileno())
+            self._loop.remove_writer(self._channel.fileno())
+            self._channel.close()
+            if not self._reply.done():
+                self._reply.set_result(None)
+
+    def read(self) -> None:
+        try:
+            data = self._channel.recv(wire.READ_BYTES)
+            for message in self._decoder.feed(data):
+                if message.get("serial") != self._serial or self._reply.done():
+                    raise ValueError("a reply that nobody asked for")
+                self._reply.set_result(message)
+        except BlockingIOError:
+            return
+        except (OSError, ValueError) as error:
+            data, self.garbled = b"", isinstance(error, ValueError)
+        if not data:
+            self.hang_up()
+
+    def _write(self, fds: Sequence[int] = ()) -> None:
+        try:
+            self._unsent = self._unsent[wire.send_some(self._channel, self._unsent, fds) :]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self.hang_up()
+
+    def _write_rest(self) -> None:
+        self._write()
+        if not self._unsent and self.connected:
+            self._loop.remove_writer(self._channel.fileno())
+
+
+class Zygote:
+    """The process that has the preloaded modules and has never seen an episode. It keeps two copies of itself ready."""
+
+    def __init__(self, process: Process) -> None:
+        self._process = process
+        self._turn = asyncio.Lock()
+        self._spares = [asyncio.ensure_future(self._fork()) for _ in range(2)]
+
+    async def take(self) -> Process:
+        self._spares.append(asyncio.ensure_future(self._fork()))
+        return await self._spares.pop(0)
+
+    async def _fork(self) -> Process:
+        async with self._turn:
+            ours, theirs = socket.socketpair()
+            with theirs:
+                reply = await self._process.ask({"op": "fork"}, [theirs.fileno()])
+        if (copy := self._process.adopt(reply, ours)) is None:
+            raise SandboxError(f"no interpreter could be started ({(reply or {}).get('failed', 'the worker ended')})")
+        return copy
+
+
+class Output:
+    """A pipe for all that a group prints. The start and the end are kept, and the middle is only counted."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._fd, self.write_end = os.pipe()
+        self._max_bytes = max_bytes
+        self._kept = bytearray()
+        self._total = 0
+        self._loop = asyncio.get_running_loop()
+        os.set_blocking(self._fd, False)
+        self._loop.add_reader(self._fd, self._read)
+
+    @property
+    def flooded(self) -> bool:
+        return self._total > MAX_OUTPUT_BYTES
+
+    def take(self) -> tuple[str, bool]:
+        """What has been printed since the last call, and whether any was cut."""
+        while self._read() and not self.flooded:
+            pass
+        kept, half, cut = self._kept, self._max_bytes // 2, self._total - len(self._kept)
+        if self.flooded:  # Where it had got to is a matter of timing, and so would not repeat.
+            kept[half:] = b"\n[output cut]\n"
+        elif cut:
+            kept[half:half] = b"\n[output cut: %d bytes left out; the output limit is %d]\n" % (cut, self._max_bytes)
+        self._kept, self._total = bytearray(), 0
+        return kept.decode(errors="replace"), cut > 0
+
+    def discard(self) -> None:
+        """Empty the pipe of what a stopped flood has left in it."""
+        while self._read():
+            pass
+        self.take()
+
+    def close(self) -> None:
+        self._loop.remove_reader(self._fd)
+        os.close(self._fd)
+
+    def _read(self) -> bool:
+        try:
+            data = os.read(self._fd, wire.READ_BYTES)
+        except BlockingIOError:
+            return False
+        if not data:
+            self._loop.remove_reader(self._fd)
+        self._total += len(data)
+        self._kept += data
+        if (excess := len(self._kept) - self._max_bytes) > 0:
+            del self._kept[self._max_bytes // 2 : self._max_bytes // 2 + excess]
+        return bool(data)

@@ -1,0 +1,72 @@
+"""What a cell did, in words that a model can act on and that come out the same when the cell is run again."""
+
+import re
+import signal
+from dataclasses import dataclass
+
+from workings.sandboxes.limits import MAX_DEPTH, MAX_FILES, MAX_OUTPUT_BYTES, MB, Limit, Limits
+from workings.sandboxes.wire import Message
+
+STATE_LOST = "The interpreter was restarted: its variables and imports are lost, and its files are kept."
+
+_ADDRESS = re.compile(r"(?<= at 0x)[0-9a-fA-F]{6,16}(?=[>,;:])")
+_SIGNALS = {-number: number.name for number in signal.Signals}
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    output: str
+    """Standard output and error as they came, then the value of a last expression."""
+    error: str | None = None
+    """None if the cell ran to its end. Otherwise its traceback, or why it was stopped."""
+    limit: Limit | None = None
+    """The limit that it met. A cell can meet one and still succeed, as when its output is cut."""
+    state_lost: bool = False
+    """Whether the next cell starts with no variables."""
+
+    @property
+    def text(self) -> str:
+        """The output and the error together, without the memory addresses that differ from run to run."""
+        parts = (self.output.rstrip("\n"), self.error)
+        return _ADDRESS.sub("...", "\n".join(filter(None, parts)))
+
+
+def read_result(reply: Message, limits: Limits, seconds: float) -> Result:
+    """The result for the supervisor's account of a cell."""
+    stopped_for, lost = reply["stopped_for"], "status" in reply
+    limit = stopped_for or reply.get("limit") or ("output" if reply["cut"] else None)
+    if stopped_for == "interrupt":
+        limit, lines = None, ["The cell was interrupted."]
+    elif stopped_for:
+        # No traceback: the line that it had reached is a matter of timing.
+        lines = [f"The cell was stopped at {_name(limit, limits, seconds)}."]
+        if limit == "disk":
+            lines.append("The newest files were deleted.")
+    elif lost:
+        lines = [f"The interpreter {_ending(reply)}."]
+    elif reply["error"] is not None:
+        lines = [reply["error"]]
+        if reply["limit"]:
+            lines.append(f"The cell met {_name(limit, limits, seconds)}.")
+    else:
+        note = f"[The cell met {_name(limit, limits, seconds)}.]\n" if reply["limit"] else ""
+        return Result(reply["output"] + note, None, limit)
+    return Result(reply["output"], "\n".join([*lines, STATE_LOST] if lost else lines), limit, lost)
+
+
+def _name(limit: Limit | None, limits: Limits, seconds: float) -> str:
+    sizes = {
+        "time": f"{seconds:g} s",
+        "memory": f"{limits.memory_mb} MB",
+        "processes": f"{limits.processes} processes and threads",
+        "disk": f"{limits.disk_mb} MB, {MAX_FILES} files and {MAX_DEPTH} nested folders",
+        "output": f"{MAX_OUTPUT_BYTES // MB} MB",
+    }
+    return f"the {'process' if limit == 'processes' else limit} limit of {sizes[str(limit)]}"
+
+
+def _ending(reply: Message) -> str:
+    if reply["garbled"]:
+        return "wrote to a file descriptor that belongs to the sandbox"
+    status = reply["status"]
+    return f"exited with status {status}" if status >= 0 else f"crashed ({_SIGNALS.get(status, f'signal {-status}')})"

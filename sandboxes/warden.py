@@ -1,0 +1,264 @@
+"""One interpreter, from the supervisor's side: its process, its folder and its limits.
+
+The whole group is stopped between requests, so only interpreters with a request in hand need watching.
+"""
+
+import asyncio
+import os
+import signal
+import socket
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from workings.sandboxes import folders, usage
+from workings.sandboxes.clock import Clock
+from workings.sandboxes.errors import SandboxError
+from workings.sandboxes.folders import Family
+from workings.sandboxes.home import HOME
+from workings.sandboxes.landlock import Landlock
+from workings.sandboxes.limits import MB, Limits
+from workings.sandboxes.linux import acting_as
+from workings.sandboxes.process import Output, Process, Zygote
+from workings.sandboxes.wire import Message
+
+_GRACE_SECONDS = 0.3
+"""How long an interrupted cell has to unwind before it is killed, and its variables with it."""
+_CHORE_SECONDS = 60
+"""For our own requests, such as copying a folder. A cell may have left a hook that never returns."""
+_MAX_REFUSALS = 200
+
+
+class Gone(SandboxError):
+    """The process was killed from outside, through no fault of its code."""
+
+
+@dataclass
+class Shared:
+    """What all wardens have in common."""
+
+    zygote: Zygote
+    landlock: Landlock | None
+    by_group: dict[int, "Warden"] = field(default_factory=dict)
+    jobs: dict["Warden", "Job"] = field(default_factory=dict)
+    oom_kills: int = field(default_factory=usage.oom_kills)
+    """How many of the kernel's kills have been accounted for."""
+
+
+@dataclass
+class Job:
+    """A request that a process has in hand."""
+
+    process: Process
+    seconds: float
+    forking: bool
+    """Whether it is still to make the one copy of itself that we asked for, which no limit stops."""
+    clock: Clock = field(default_factory=Clock)
+    stopped_for: str | None = None
+    """A limit, or "interrupt"."""
+    refusals: int = 0
+    """How many times it was denied another process."""
+    seen: bool = False
+    killed: bool = False
+
+
+class Warden:
+    def __init__(self, shared: Shared, family: Family, limits: Limits, seed: int) -> None:
+        self.family = family
+        self.limits = limits
+        self.seed = seed
+        self.folder = family.add()
+        self.partner: Warden | None = None
+        self.turn = asyncio.Lock()
+        """Held through each request."""
+        self.interrupted = False
+        self.closed = False
+        self._shared = shared
+        self._live: tuple[Process, Output] | None = None
+
+    async def start(self, peer: socket.socket | None = None) -> tuple[Process, Output]:
+        """Confine a fresh process to the folder."""
+        process = await self._shared.zygote.take()
+        landlock = self._shared.landlock
+        rules = [landlock.ruleset(self.family.folder)] if landlock else []
+        request = {"op": "begin", "uid": self.family.uid, "seed": self.seed, "landlock": bool(rules)}
+        try:
+            reply = await self._install(process, request, [*rules, peer.fileno()] if peer else rules)
+        finally:
+            for fd in rules:
+                os.close(fd)
+        if self._live is None or "failed" in reply:
+            raise SandboxError(f"an interpreter could not be confined ({reply.get('failed')})")
+        return self._live
+
+    async def run(self, code: str, seconds: float) -> Message:
+        process, output = await self._awake()
+        reply, job = await self._ask(process, {"op": "run", "code": code}, seconds)
+        limit = job.stopped_for or ("output" if output.flooded else None) or (None if self._fits() else "disk")
+        if limit:
+            self._clean_up(job)
+        text, cut = output.take()
+        result = {"output": text.replace(self.folder, HOME), "cut": cut, "stopped_for": limit}
+        if limit:
+            output.discard()
+        if reply is None or not process.connected:
+            return result | await self._post_mortem(job)
+        error, hit = reply.get("error"), reply.get("limit")
+        return result | {
+            "error": None if error is None else str(error).replace(self.folder, HOME),
+            "limit": "processes" if job.refusals else hit if hit in ("memory", "disk") else None,
+        }
+
+    async def chore(self, request: Message) -> Message:
+        """Have the interpreter move a file or describe itself. It does so inside its confinement."""
+        process, _ = await self._awake()
+        reply, _ = await self._ask(process, request, _CHORE_SECONDS)
+        if request["op"] == "put" and not self._fits():
+            await self._ask(process, {"op": "delete", "name": request["name"]}, _CHORE_SECONDS)
+            return {"failed": f"it would pass the disk limit of {self.limits.disk_mb} MB"}
+        if reply is None:
+            return {"failed": "the interpreter ended"}
+        # Any other key could pass for a word of the supervisor's own.
+        return {key: reply[key] for key in ("failed", "data", "sizes", "variables") if key in reply}
+
+    async def fork(self, child: "Warden") -> bool:
+        """Make `child` a copy of this interpreter. False if a copy of the process would not be a true one."""
+        process, _ = await self._awake()
+        with acting_as(self.family.uid):
+            if usage.measure(process.members()).tasks != 1 or usage.shares_memory(process.pid):
+                return False
+        ours, theirs = socket.socketpair()
+        with theirs:
+            reply, _ = await self._ask(process, {"op": "fork"}, self.limits.seconds, [theirs.fileno()])
+        if (copy := process.adopt(reply, ours)) is None:
+            return False
+        # If the folder's real name has got into the state, it now leads nowhere, and so not from one side to the other.
+        self.folder = self.family.rename(self.folder)
+        return "failed" not in await child._install(copy, {"op": "diverge"})
+
+    def close(self) -> None:
+        self.closed = True
+        if self._live:
+            self._live[0].hang_up()
+
+    async def bury(self) -> None:
+        """Once its last request has ended and its processes are dead, remove what is left."""
+        async with self.turn:
+            await self._release()
+            self.family.discard(self.folder)
+            self.partner = None
+
+    def may_spawn(self) -> bool:
+        job = self._shared.jobs.get(self)
+        if job is None or job.stopped_for:
+            return False
+        if job.forking:
+            job.forking = False
+            return True
+        allowed = usage.measure(job.process.members()).tasks < self.limits.processes
+        job.refusals += not allowed
+        return allowed
+
+    def look(self, job: Job, pids: Sequence[int]) -> None:
+        """Measure a running request, and note the first limit that it has passed."""
+        used, limits = usage.measure(pids), self.limits
+        job.clock.look(used)
+        if job.stopped_for or self._live is None:
+            return
+        with acting_as(self.family.uid):
+            # The kernel holds each process to the memory limit. This holds their sum to it.
+            if len(pids) > 1 and used.resident > limits.memory_mb * MB < usage.proportional_bytes(pids):
+                self._stop(job, "memory")
+            elif used.tasks > limits.processes + 1 or job.refusals > _MAX_REFUSALS:
+                self._stop(job, "processes")
+            elif self._live[1].flooded:
+                self._stop(job, "output")
+            elif not self._fits(pids):
+                self._stop(job, "disk")
+            elif self.interrupted:
+                self._stop(job, "interrupt")
+
+    def enforce(self, job: Job) -> None:
+        """Stop a request whose time is up: first by an interrupt, which keeps the variables, and then for good."""
+        if job.clock.seconds >= job.seconds and job.process.connected:
+            job.process.read()
+            if job.process.answered:
+                return
+            if job.stopped_for:
+                job.killed = True
+                job.process.hang_up()
+            else:
+                self._stop(job, "time")
+        if job.stopped_for and job.process.connected:
+            job.process.kill_offspring()
+            job.process.signal(signal.SIGINT)
+            job.process.signal(signal.SIGCONT)
+
+    def _stop(self, job: Job, reason: str) -> None:
+        job.stopped_for, job.seconds = reason, job.clock.seconds + _GRACE_SECONDS
+
+    def _clean_up(self, job: Job) -> None:
+        """After a cell was stopped: leave nothing of it running, and the folder within its limit."""
+        process = job.process
+        process.kill_offspring()
+        with suppress(OSError), acting_as(self.family.uid):
+            folders.prune(self.folder, self.limits.disk_mb * MB)
+        if usage.measure([process.pid]).tasks > 1 or not self._fits([process.pid]):
+            job.killed = True
+            process.hang_up()
+
+    def _fits(self, pids: Sequence[int] = ()) -> bool:
+        with acting_as(self.family.uid):
+            return folders.fits(self.folder, self.limits.disk_mb * MB - usage.deleted_bytes(pids))
+
+    async def _post_mortem(self, job: Job) -> Message:
+        status = await job.process.exited
+        await self._release()
+        ours = job.killed or job.process.garbled
+        if status == -signal.SIGKILL and not ours and usage.oom_kills() > self._shared.oom_kills:
+            self._shared.oom_kills += 1
+            raise SandboxError("the machine ran out of memory")
+        return {"status": status, "garbled": job.process.garbled}
+
+    async def _awake(self) -> tuple[Process, Output]:
+        """The process, or a new one in the same folder if a cell has ended the last."""
+        if self._live is None:
+            return await self.start()
+        process = self._live[0]
+        if not process.connected and not process.garbled and await process.exited == -signal.SIGKILL:
+            raise Gone("the interpreter was killed")
+        return self._live
+
+    async def _install(self, process: Process, request: Message, fds: Sequence[int] = ()) -> Message:
+        with acting_as(self.family.uid):  # So that /dev/stdout can be opened.
+            output = Output(self.limits.output_bytes)
+        self._live = process, output
+        self._shared.by_group[process.pid] = self
+        request = request | {"folder": self.folder, "limits": vars(self.limits)}
+        try:
+            reply, _ = await self._ask(process, request, _CHORE_SECONDS, [output.write_end, *fds])
+        finally:
+            os.close(output.write_end)
+        if reply is None or "failed" in reply:
+            await self._release()
+        return {"failed": "it ended"} if reply is None else reply
+
+    async def _ask(
+        self, process: Process, request: Message, seconds: float, fds: Sequence[int] = ()
+    ) -> tuple[Message | None, Job]:
+        if self.closed:
+            process.hang_up()
+        job = self._shared.jobs[self] = Job(process, seconds, forking=request["op"] == "fork")
+        try:
+            return await process.ask(request, fds), job
+        finally:
+            process.signal(signal.SIGSTOP)
+            del self._shared.jobs[self]
+
+    async def _release(self) -> None:
+        if self._live:
+            (process, output), self._live = self._live, None
+            process.hang_up()
+            output.close()
+            del self._shared.by_group[process.pid]
+            await process.exited

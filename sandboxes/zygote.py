@@ -1,0 +1,83 @@
+"""Prepares the process that every interpreter is a copy of, so that no episode pays for imports or for its filter."""
+
+import gc
+import importlib
+import os
+import resource
+import socket
+import sys
+from contextlib import suppress
+from typing import NoReturn
+
+from workings.sandboxes import cells, home, seccomp, wire
+from workings.sandboxes.errors import SetupError, Unavailable
+from workings.sandboxes.guest import Guest
+from workings.sandboxes.wire import Message
+
+_DEFAULT_PRELOAD = ("numpy", "sympy")
+_STANDARD = ("collections", "datetime", "decimal", "fractions", "functools", "itertools", "math", "re", "statistics")
+_MAX_TASKS_WITHOUT_GATE = 2048
+
+# sympy imports much of itself, and builds its tables of rules, only when they are first needed.
+_SYMPY_WARM_UP = """
+import sympy
+u, v = sympy.symbols("u v")
+sympy.solve(3 * u**2 + u - 7, u), sympy.solve([sympy.Eq(u + 2 * v, 1), u - v], [u, v])
+str(sympy.simplify((u**2 - 1) / (u - 1) + sympy.sin(u) ** 2)), sympy.integrate(u * sympy.exp(u), u), sympy.N(sympy.pi)
+sympy.core.cache.clear_cache()
+"""
+
+
+def main(channel: socket.socket, config: Message) -> NoReturn:
+    """Tell the supervisor whether all is well, and then fork on request."""
+    null = os.open(os.devnull, os.O_RDWR)
+    os.dup2(null, 0)
+    os.dup2(null, 1)
+    os.close(null)
+    try:
+        _preload(config["preload"])
+        listeners = _filter(config["own_users"])
+    except SetupError as error:
+        channel.sendall(wire.encode(error.as_reply()))
+        os._exit(1)
+    wire.send_some(channel, wire.encode({}), listeners)
+    for listener in listeners:
+        os.close(listener)
+    os.environ.update(HOME=home.HOME, PWD=home.HOME, TMPDIR=home.HOME)
+    if tempfile := sys.modules.get("tempfile"):
+        vars(tempfile)["tempdir"] = None
+    sys.path.insert(0, home.HOME)
+    sys.argv[:] = [""]
+    sys.dont_write_bytecode = True
+    home.disguise()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (home.MAX_FDS, home.MAX_FDS))
+    guest = Guest(channel)
+    gc.collect()
+    gc.freeze()  # A collection writes to every object that it visits, and so would unshare its page.
+    guest.serve()
+
+
+def _preload(names: list[str] | None) -> None:
+    for name in (*_STANDARD, *(_DEFAULT_PRELOAD if names is None else names)):
+        try:
+            importlib.import_module(name)
+        except Exception as error:
+            if names is not None:
+                raise SetupError(f"The module {name} cannot be preloaded in the sandbox: {error}") from error
+    if "sympy" in sys.modules:
+        cells.Notebook().run(_SYMPY_WARM_UP)
+
+
+def _filter(own_users: bool) -> list[int]:
+    """Install the filter, and return the gate's descriptor if the kernel can give one."""
+    with suppress(OSError):
+        return [seccomp.install(gated=True)]
+    try:
+        if own_users:  # These keep episodes apart without a gate, as under gVisor.
+            seccomp.install(gated=False)
+            resource.setrlimit(resource.RLIMIT_NPROC, (_MAX_TASKS_WITHOUT_GATE,) * 2)
+            return []
+    except OSError as error:
+        raise SetupError(f"The container's runtime does not allow a seccomp filter ({error.strerror}).") from error
+    raise Unavailable("This system does not allow a seccomp filter with a listener.")
