@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Literal, Self, TypeVar, get_args
 
 import msgspec
 
@@ -25,6 +25,8 @@ T = TypeVar("T")
 
 MANIFEST = "run.json"
 TASKS = "tasks.jsonl"
+SideLogName = Literal["scores", "labels", "annotations"]
+_OWN_FILES = {MANIFEST, TASKS, *(f"{name}.jsonl" for name in ("rollouts", *get_args(SideLogName)))}
 
 _line = msgspec.json.Decoder(Line)
 _task = msgspec.json.Decoder(Task)
@@ -79,11 +81,11 @@ class Run:
         return f"Run({str(self.folder)!r})"
 
     @classmethod
-    def create(cls, folder: Path, manifest: Manifest, tasks: Iterable[Task]) -> Self:
+    def create(cls, folder: Path, manifest: Manifest, task_lines: Iterable[bytes]) -> Self:
         """Write a run's tasks and manifest. The caller has made sure that nothing is lost by it."""
         folder.mkdir(parents=True, exist_ok=True)
         with replacing(folder / TASKS) as draft, draft.open("wb") as file:
-            file.writelines(encode(task) + b"\n" for task in tasks)
+            file.writelines(task_lines)
         write_manifest(folder, manifest)
         return cls(folder)
 
@@ -96,9 +98,14 @@ class Run:
         """Scores given after a rollout's first, which is `record.line.score`."""
         return self.side_log("scores", Score)
 
-    def side_log(self, name: str, kind: type[T]) -> SideLog[T]:
+    def side_log(self, name: SideLogName, kind: type[T]) -> SideLog[T]:
         """`NAME.jsonl`, with values of a dataclass or any other type that msgspec reads. Opening it scans it once."""
         return SideLog(Log(self.folder / f"{name}.jsonl", self.manifest.tasks), kind)
+
+    def owns(self, path: Path) -> bool:
+        """Whether writing to a path would destroy part of the run, such as a side log."""
+        path = path.resolve()
+        return path.parent == self.folder.resolve() and path.name in _OWN_FILES
 
     def tasks(self) -> Iterator[Task]:
         if self.manifest.tasks:

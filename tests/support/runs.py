@@ -1,6 +1,7 @@
 """Run folders made from outcomes that a test already has."""
 
 from workings.policies.base import PolicyInfo
+from workings.runs.files import encode
 from workings.runs.records import Line, Manifest
 from workings.runs.store import Run
 from workings.strategies.base import Outcome
@@ -13,7 +14,7 @@ def write_run(folder, groups, policy=EXACT, **manifest):
     """`groups` is a list of `(task, [(outcome or trajectory, score), ...])`."""
     samples = max((len(rollouts) for _, rollouts in groups), default=1)
     manifest = Manifest(policy, samples=samples, tasks=len(groups), **manifest)
-    run = Run.create(folder, manifest, [task for task, _ in groups])
+    run = Run.create(folder, manifest, [encode(task) + b"\n" for task, _ in groups])
     with run.rollouts.writing():
         for position, (task, rollouts) in enumerate(groups):
             for sample, (outcome, score) in enumerate(rollouts):

@@ -1,0 +1,29 @@
+"""`workings export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from workings.cli.terminal import printable
+from workings.runs import exports
+from workings.runs.store import Run
+
+
+def export(
+    run: Path,
+    *,
+    out: Annotated[Path, Parameter(alias="-o")],
+    format: Annotated[str, Parameter(help=f"One of: {', '.join(exports.FORMATS)}.")] = "messages",
+    choices: Annotated[exports.Choices | None, Parameter(name="*")] = None,
+) -> None:
+    """Write a run as training data.
+
+    Args:
+        run: The run's folder.
+        out: A .jsonl or .parquet file.
+    """
+    result = exports.export(Run(run), format, out, choices)
+    print(printable(f"Wrote {result.rows:,} {format} rows to {out}."))
+    for reason, count in result.left_out.items():
+        print(f"Left out {count:,}: {reason}.")

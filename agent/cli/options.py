@@ -1,0 +1,253 @@
+"""The options that describe an agent, its rewards and its strategy, for every command that needs them.
+
+They are plain data with no secret in them, so a run keeps them, and a later command or a cluster's worker builds the
+same agent from them. Each can come from a flag, from `WORKINGS_NAME` in the environment, or from `--config FILE`.
+"""
+
+import os
+import shlex
+import tomllib
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+import msgspec
+from cyclopts import App, ArgumentCollection, Parameter
+from cyclopts.config import Dict
+
+from workings.agent import Agent
+from workings.cli.sources import Sources
+from workings.errors import UsageError
+from workings.graph import Budget
+from workings.policies.base import Policy, Sampling
+from workings.policies.connect import EngineName, connect
+from workings.rewards.grader import Grader
+from workings.rewards.loading import explain, load, read_text
+from workings.runs.pool import Kit
+from workings.runs.store import Run
+from workings.strategies.settings import StrategySettings
+from workings.tools.toolbox import ToolLike
+
+if TYPE_CHECKING:
+    from workings.tools.interpreter import PythonTool
+
+Config = Annotated[Path | None, Parameter(help="A TOML file of options, named as their flags are.")]
+
+
+def flags(group: str) -> Parameter:
+    """Spreads the fields of a class of options over flags of their own."""
+    return Parameter(name="*", group=group, negative_iterable=(), negative_none=())
+
+
+@flags("Model")
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions:
+    model: str | None = None
+    """A Hugging Face name or folder, or a server's name for its model. By default the server's only model, or else
+    HuggingFaceTB/SmolLM2-1.7B-Instruct in this process."""
+    base_url: tuple[str, ...] = ()
+    """A server. Repeat it for replicas. Its key comes from WORKINGS_API_KEY or the provider's own variable."""
+    tool_format: str | None = None
+    """How calls are written. By default it follows from the model."""
+    engine: EngineName | None = None
+    """What the server is, in place of probing. With no --base-url, vllm starts one."""
+    engine_args: Annotated[str, Parameter(allow_leading_hyphen=True, show_default=False)] = ""
+    """More flags for the vLLM server that is started, in one quoted string."""
+    tokenizer: str | None = None
+    """A Hugging Face name or folder, where the model's name does not lead to its tokenizer."""
+    request_timeout: float | None = None
+    """Seconds of silence after which a request is tried again. By default it follows the server's pace."""
+    retries: int = 6
+    """Further attempts at a request that fails."""
+
+    def policy(self) -> Policy:
+        return connect(
+            self.model,
+            base_url=self.base_url,
+            tool_format=self.tool_format,
+            engine=self.engine,
+            engine_args=self._engine_words(),
+            tokenizer=self.tokenizer,
+            timeout=self.request_timeout,
+            retries=self.retries,
+        )
+
+    def without_secrets(self) -> Self:
+        words, kept = iter(self._engine_words()), []
+        for word in words:
+            if word.partition("=")[0].replace("_", "-") not in ("--api-key", "--hf-token"):
+                kept.append(word)
+            elif "=" not in word:
+                next(words, None)
+        return replace(self, base_url=tuple(map(_public, self.base_url)), engine_args=shlex.join(kept))
+
+    def _engine_words(self) -> list[str]:
+        try:
+            return shlex.split(self.engine_args)
+        except ValueError as error:
+            raise UsageError(f"Cannot split --engine-args into words: {error}.") from error
+
+
+@flags("Agent")
+@dataclass(frozen=True, kw_only=True)
+class AgentOptions:
+    agent: str | None = None
+    """Your own Agent, or a function that returns one, as file.py:name. It brings its own model, tools and budgets."""
+    tools: str | None = None
+    """Any of python, calculator and file.py:name, with commas, or none. By default python,calculator, unless
+    --index, --apis or the like gives tools."""
+    system: str | None = None
+    """The system message, for tasks that bring none."""
+    sandbox: Literal["auto", "docker", "local"] = "auto"
+    """Where code runs. By default docker if an engine answers, and else local."""
+    sandbox_image: str | None = None
+    """A Docker image with Python, in place of the one that is built on first use."""
+    allow_side_effects: Annotated[bool, Parameter(negative=())] = False
+    """Run calls that change the outside world, such as an API's POST, without asking. Otherwise they are refused."""
+    temperature: float = Sampling().temperature
+    top_p: float = Sampling().top_p
+    top_k: int = Sampling().top_k
+    """0 is off."""
+    max_steps: int = Budget().steps
+    """Turns of the model in an episode."""
+    max_tokens: int | None = None
+    """Sampled tokens in an episode."""
+    max_turn_tokens: int = Sampling().max_tokens
+    """Sampled tokens in one turn."""
+    max_seconds: float | None = None
+    """Time in the model and tools for an episode."""
+
+
+@flags("Rewards")
+@dataclass(frozen=True, kw_only=True)
+class RewardOptions:
+    reward: tuple[str, ...] = ()
+    """A verifier's name or file.py:name, with an optional =WEIGHT. Repeat it to add rewards up. By default the
+    verifier follows from each task."""
+    judge_model: str | None = None
+    """The model that applies rubrics."""
+    judge_base_url: str | None = None
+    """Its server."""
+
+    def judge(self) -> Policy | None:
+        wanted = self.judge_model or self.judge_base_url
+        return connect(self.judge_model, base_url=self.judge_base_url) if wanted else None
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    model: ModelOptions = field(default_factory=ModelOptions)
+    agent: AgentOptions = field(default_factory=AgentOptions)
+    sources: Sources = field(default_factory=Sources)
+    rewards: RewardOptions = field(default_factory=RewardOptions)
+    strategy: Annotated[StrategySettings, flags("Strategy")] = field(default_factory=StrategySettings)
+
+    @classmethod
+    def from_run(cls, run: Run) -> Self:
+        """The options that `workings run` was last given for this run."""
+        if not run.manifest.settings:
+            raise UsageError(f"{run.folder} was made from Python, so its agent cannot be built again from its record.")
+        return msgspec.convert(run.manifest.settings, cls, dec_hook=lambda kind, value: kind(**value))
+
+    def as_json(self) -> dict[str, Any]:
+        """For a run's record."""
+        judge, scorer = self.rewards.judge_base_url, self.strategy.scorer_url
+        public = replace(
+            self,
+            model=self.model.without_secrets(),
+            rewards=replace(self.rewards, judge_base_url=judge and _public(judge)),
+            strategy=self.strategy.model_copy(update={"scorer_url": scorer and _public(scorer)}),
+        )
+        return dict(msgspec.to_builtins(public, enc_hook=lambda model: model.model_dump()))
+
+    def build(self) -> Kit:
+        """The agent, grader and strategy. Nothing is loaded or contacted yet. End with `await kit.aclose()`."""
+        from workings.tools import python
+
+        interpreter = python(self.agent.sandbox, image=self.agent.sandbox_image)
+        agent = self._own_agent(self.agent.agent) if self.agent.agent else self._agent(interpreter)
+        if self.agent.allow_side_effects:
+            agent.approve = lambda call: True
+        judge = self.rewards.judge()
+        grader = Grader(self.rewards.reward, sandbox=interpreter.sandbox, judge=judge)
+        closers: list[Callable[[], Awaitable[None]]] = [interpreter.aclose, agent.aclose]
+        if judge:
+            closers.append(judge.aclose)
+        if self.strategy.guided:
+            return Kit(agent, grader, partial(self.strategy.build, agent.policy), tuple(closers))
+        strategy = self.strategy.build(agent.policy)
+        return Kit(agent, grader, strategy, (*closers, strategy.aclose))
+
+    def _agent(self, interpreter: "PythonTool") -> Agent:
+        options, sourced = self.agent, self.sources.tools()
+        names = ("" if sourced else "python,calculator") if options.tools is None else options.tools
+        listed = dict.fromkeys(name.strip() for name in names.split(","))
+        return Agent(
+            self.model.policy(),
+            tools=[*(_tool(name, interpreter) for name in listed if name not in ("", "none")), *sourced],
+            system=options.system,
+            max_steps=options.max_steps,
+            max_tokens=options.max_tokens,
+            max_seconds=options.max_seconds,
+            max_turn_tokens=options.max_turn_tokens,
+            temperature=options.temperature,
+            top_p=options.top_p,
+            top_k=options.top_k,
+        )
+
+    def _own_agent(self, spec: str) -> Agent:
+        given = [
+            f"--{each.name.replace('_', '-')}"
+            for options in (self.model, self.agent, self.sources)
+            for each in fields(options)
+            if getattr(options, each.name) != getattr(type(options)(), each.name)
+            and each.name not in ("agent", "sandbox", "sandbox_image", "allow_side_effects")
+        ]
+        if given:
+            raise UsageError(f"--agent brings its own model, tools and budgets, so {', '.join(given)} cannot apply.")
+        agent = load(spec)
+        try:
+            agent = agent() if callable(agent) else agent
+        except Exception as error:
+            raise UsageError(f"Cannot make the agent {spec}: {explain(error)}") from error
+        if not isinstance(agent, Agent):
+            raise UsageError(f"{spec} gives a {type(agent).__name__}, not an Agent.")
+        return agent
+
+
+def _tool(name: str, interpreter: "PythonTool") -> ToolLike:
+    from workings.tools import calculator
+
+    built_in = {"python": interpreter, "calculator": calculator}
+    if name not in built_in and ":" not in name:
+        raise UsageError(
+            f"There is no tool {name!r}. --tools takes python, calculator, file.py:name or none. "
+            "Search, APIs and MCP servers come from --index, --apis and --mcp."
+        )
+    return built_in[name] if name in built_in else load(name)
+
+
+def _public(url: str) -> str:
+    """An address without its query, where some servers take their key."""
+    return urlsplit(url)._replace(query="").geturl()
+
+
+def from_environment_and_file(app: App, commands: tuple[str, ...], arguments: ArgumentCollection) -> None:
+    """For an `App`'s `config`. A flag wins over the environment, and that over the file that `--config` names."""
+    for argument in arguments:
+        flag = next((name for name in argument.names if name.startswith("--")), "")
+        variable = f"WORKINGS_{flag[2:].upper().replace('-', '_')}"
+        if flag and not argument.children and (value := os.environ.get(variable)):
+            Dict({flag[2:]: value}, source=variable, use_commands_as_keys=False)(app, commands, arguments)
+    for token in arguments.match("--config")[0].tokens:
+        try:
+            table = tomllib.loads(read_text(token.value, "settings file"))
+        except tomllib.TOMLDecodeError as error:
+            raise UsageError(f"{token.value} is not valid TOML: {error}.") from error
+        named = {name.replace("_", "-"): value for name, value in table.items()}
+        named = {{"n": "samples"}.get(name, name): value for name, value in named.items()}
+        Dict(named, source=token.value, use_commands_as_keys=False)(app, commands, arguments)

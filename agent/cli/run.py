@@ -1,0 +1,105 @@
+"""`workings run`."""
+
+import asyncio
+import signal
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import App, Parameter
+from rich.console import Console
+
+from workings.cli.figures import figures_table, tools_used
+from workings.cli.options import Config, Options, flags, from_environment_and_file
+from workings.cli.progress import showing
+from workings.cli.terminal import plain
+from workings.runs.batch import Batch, Sitting, open_pool, sit
+from workings.runs.pool import Limits
+from workings.runs.report import figures
+from workings.runs.store import Run
+from workings.runs.tasks import Layout
+
+UNSCORED_STATUS = 3
+
+run = App(name="run", config=from_environment_and_file)
+
+
+@flags("Scale")
+@dataclass(frozen=True, kw_only=True)
+class Scale(Limits):
+    ray: Annotated[list[str] | None, Parameter(consume_multiple=(0, 1))] = None
+    """Run on a Ray cluster: the one at this address, or with no address the one that is running."""
+    ray_workers: int | None = None
+    """Worker processes. By default one for every four of the cluster's CPUs, and at least one on each node."""
+
+    @property
+    def address(self) -> str | None:
+        return None if self.ray is None else next(iter(self.ray), "auto")
+
+
+@run.default
+def generate(
+    tasks: str,
+    *,
+    out: Annotated[Path, Parameter(alias="-o")],
+    samples: Annotated[int, Parameter(alias="-n")] = 1,
+    limit: int | None = None,
+    seed: int = 0,
+    mixed_groups: int | None = None,
+    config: Config = None,
+    layout: Annotated[Layout | None, flags("Tasks")] = None,
+    options: Options | None = None,
+    scale: Scale | None = None,
+) -> None:
+    """Generate rewarded trajectories for a set of tasks. The same command resumes.
+
+    The exit status is 0 when every rollout is complete, 3 if some are unscored, and 2 after an error.
+
+    Args:
+        tasks: A JSONL, JSON, CSV, TSV or Parquet file, or a Hugging Face data set's name or folder.
+        out: The run's folder.
+        samples: Rollouts of each task.
+        limit: Take only the first tasks, this many.
+        seed: Every rollout's own seed derives from this.
+        mixed_groups: Dynamic sampling: stop once this many tasks have rollouts whose rewards differ.
+    """
+    options = options or Options()
+    fixed = {"scorer": options.strategy.scorer, "judge_model": options.rewards.judge_model}
+    fixed |= {"scorer_kind": options.strategy.scorer_kind, "tokenizer": options.model.tokenizer}
+    batch = Batch(tasks, out, samples, limit, seed, mixed_groups, layout or Layout(), options.as_json(), fixed)
+    try:
+        unscored = asyncio.run(_generate(batch, options, scale or Scale()))
+    except asyncio.CancelledError:
+        sys.exit(128 + signal.SIGTERM)
+    if unscored:
+        sys.exit(UNSCORED_STATUS)
+
+
+async def _generate(batch: Batch, options: Options, scale: Scale) -> int:
+    if this := asyncio.current_task():
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, this.cancel)
+    notes = Console(stderr=True, soft_wrap=True)
+    async with open_pool(options.build, scale, scale.address, scale.ray_workers) as pool, sit(batch, pool) as sitting:
+        notes.print(plain(_opening(sitting)))
+        try:
+            async with showing(sitting, notes):
+                await sitting.work()
+        except asyncio.CancelledError:
+            notes.print(plain("Stopped. What was finished is kept, and the same command resumes.", "yellow"))
+            raise
+        finally:
+            Console().print(figures_table([figures(Run(batch.out))]))
+    progress = sitting.progress
+    if progress.mixed < (batch.mixed_groups or 0):
+        notes.print(plain(f"The tasks ran out at {progress.mixed} of {batch.mixed_groups} mixed groups.", "yellow"))
+    if unscored := progress.tally.statuses["unscored"]:
+        notes.print(plain(f"{unscored:,} rollouts are unscored. The same command tries them again.", "yellow"))
+    return unscored
+
+
+def _opening(sitting: Sitting) -> str:
+    manifest, progress = sitting.run.manifest, sitting.progress
+    tools = tools_used({spec.name: manifest.facts.get(spec.name, {}) for spec in manifest.tools})
+    done = f", of which {progress.resumed:,} are done already" if progress.resumed else ""
+    return f"{progress.total:,} rollouts{done}. Model: {manifest.policy.model}. Tools: {tools}."

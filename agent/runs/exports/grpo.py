@@ -1,0 +1,80 @@
+"""The `grpo` format: the exact tokens that were sampled, with their logprobs and group advantages.
+
+Rows are only of use if they are on-policy and exact, so anything else is refused with the reason.
+"""
+
+from collections.abc import Iterator
+
+from workings.errors import UsageError
+from workings.rewards.groups import advantages
+from workings.runs.exports.base import Context, Format, Row, Selection
+from workings.runs.records import Record
+from workings.runs.store import Run
+from workings.trace import Segment
+
+
+def _check(run: Run) -> None:
+    policy = run.manifest.policy
+    if not policy.token_exact:
+        raise UsageError(
+            f"grpo needs the sampled token ids, and {run.folder} is not token-exact: its server ({policy.engine}) gave "
+            "only text. Generate with vLLM, SGLang, llama.cpp or the embedded engine, or export messages."
+        )
+    if policy.logprobs != "sampled":
+        held = "has none" if policy.logprobs == "none" else "has raw ones, from before temperature and cut-offs"
+        raise UsageError(
+            f"grpo needs the logprobs of the distribution that was sampled from, and {run.folder} {held}. "
+            "Generate at temperature 1 with no top-k or top-p."
+        )
+
+
+def _segments(record: Record) -> list[Segment] | str:
+    """What a rollout can be trained on, or the reason why there is nothing."""
+    outcome = record.outcome
+    if outcome and outcome.searched:
+        raise UsageError(
+            "grpo needs rollouts as the policy sampled them, and a search or a vote picked these. "
+            "Generate with --strategy react and -n, or export another format."
+        )
+    if outcome is None or record.reward is None:
+        return record.status
+    segments = [segment for segment in outcome.trajectory.segments() if 1 in segment.loss_mask]
+    if any(segment.logprobs is None for segment in segments):
+        return "the server left out some logprobs"
+    return segments or "no sampled tokens"
+
+
+def _rows(selection: Selection, context: Context) -> Iterator[Row]:
+    records = selection.group.records
+    found = {record.sample: _segments(record) for record in records}
+    rewards = [None if isinstance(found[record.sample], str) else record.reward for record in records]
+    advantage = dict(zip(found, advantages(rewards, normalise=context.choices.normalise), strict=True))
+    for record in selection.kept.records:
+        if isinstance(segments := found[record.sample], str):
+            context.left_out[segments] += 1
+            continue
+        for number, segment in enumerate(segments):
+            yield {
+                "task_id": record.task.id,
+                "sample": record.sample,
+                "segment": number,
+                "input_ids": segment.input_ids,
+                "loss_mask": segment.loss_mask,
+                "logprobs": segment.logprobs,
+                "reward": record.reward,
+                "advantage": advantage[record.sample],
+            }
+
+
+_COLUMNS = {
+    "task_id": str,
+    "sample": int,
+    "segment": int,
+    "input_ids": list[int],
+    "loss_mask": list[int],
+    "logprobs": list[float],
+    "reward": float,
+    "advantage": float,
+}
+
+GRPO = Format(_COLUMNS, _rows, _check)

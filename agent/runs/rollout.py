@@ -1,0 +1,101 @@
+"""The jobs of a run. They are the same in this process and on a cluster's workers, and they write nothing."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from workings.errors import InfrastructureError, UsageError
+from workings.rewards.base import Score
+from workings.runs.pool import Kit
+from workings.runs.records import Line, Manifest, Record
+from workings.seeds import derive_seed
+from workings.strategies.base import Strategy
+from workings.strategies.settings import STRATEGIES
+from workings.task import Task
+from workings.tools.schema import SchemaTool
+from workings.trace import Message, Trajectory
+
+
+async def check_tasks(tasks: Sequence[tuple[str, Task]], kit: Kit) -> None:
+    """Raise for the first task whose answer key cannot be used, naming its place."""
+    for place, task in tasks:
+        try:
+            await kit.grader.check(task)
+        except UsageError as error:
+            raise UsageError(f"{place}: {error}") from None
+
+
+async def describe(kit: Kit) -> Manifest:
+    """Start the tools, so that a bad set-up fails before any rollout, and say what the run is made with."""
+    agent = kit.agent
+    tools = await agent.toolbox.tools()
+    facts = [await tool.prepare() for tool in tools.values()]
+    strategy = kit.strategy if isinstance(kit.strategy, Strategy) else kit.strategy(_no_reward)
+    fixed = {
+        "temperature": agent.sampling.temperature,
+        "top_p": agent.sampling.top_p,
+        "top_k": agent.sampling.top_k,
+        "max_turn_tokens": agent.sampling.max_tokens,
+        **{f"max_{name}": limit for name, limit in asdict(agent.budget).items()},
+        "system": agent.system,
+        "rewards": kit.grader.describe(),
+        **{f"strategy {name}": value for name, value in _settings(strategy).items()},
+    }
+    return Manifest(
+        await agent.policy.describe(agent.sampling),
+        tuple(tool.spec for tool in tools.values()),
+        {name: said for name, said in zip(tools, facts, strict=True) if said},
+        next((name for name, kind in STRATEGIES.items() if type(strategy) is kind), type(strategy).__name__),
+        guided=strategy is not kit.strategy,
+        fixed=fixed,
+    )
+
+
+async def roll_out(position: int, task: Task, sample: int, run_seed: int, kit: Kit) -> Line:
+    """Generate and score one rollout. Its seed does not depend on the order of work or on the attempt."""
+
+    async def verify(trajectory: Trajectory) -> float:
+        score = await kit.grader.score(task, trajectory)
+        if score is None:
+            raise UsageError(f"Search guided by the verifier needs an answer key, and the task {task.id} has none.")
+        if score.reward is None:
+            raise InfrastructureError(score.reason)
+        return score.reward
+
+    strategy = kit.strategy if isinstance(kit.strategy, Strategy) else kit.strategy(verify)
+    outcome = await strategy.arun(
+        kit.agent,
+        prompt_of(task, kit.grader.instruction(task)),
+        seed=derive_seed(run_seed, task.id, sample),
+        tools=[SchemaTool.declare(function) for function in task.functions] or None,
+    )
+    started = time.monotonic()
+    score = await kit.grader.score(task, outcome.trajectory)
+    took = time.monotonic() - started
+    tools = tuple(tool.spec for tool in (await kit.agent.toolbox.tools()).values())
+    return Line.of(position, task, sample, outcome, score, tools=tools, reward_seconds=took)
+
+
+async def score_again(record: Record, kit: Kit) -> Score | None:
+    assert record.trajectory is not None
+    return await kit.grader.score(record.task, record.trajectory)
+
+
+def prompt_of(task: Task, instruction: str) -> list[Message]:
+    """The task's messages, with the verifier's words on the form of the answer after the question."""
+    messages = list(task.messages)
+    last = next((i for i in reversed(range(len(messages))) if messages[i]["role"] == "user"), None)
+    if instruction and last is not None:
+        messages[last] = messages[last] | {"content": f"{messages[last]['content']}\n\n{instruction}"}
+    return messages
+
+
+def _settings(strategy: Strategy) -> dict[str, Any]:
+    """A strategy's fields. An object among them, such as a scorer, is known only by its class."""
+    plain = int | float | str | None
+    return {name: each if isinstance(each, plain) else type(each).__name__ for name, each in vars(strategy).items()}
+
+
+async def _no_reward(trajectory: Trajectory) -> float:
+    return 0.0

@@ -1,0 +1,194 @@
+"""Streams the rows of a file or data set, each with the place that a message should name."""
+
+import codecs
+import csv
+import gzip
+import json
+import re
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+from workings.errors import UsageError
+
+Rows = Iterator[tuple[str, Any]]
+IsHeader = Callable[[list[str]], bool]
+
+MAX_CELL_CHARS = 100_000_000
+_TITLE_LINES = 50
+_WRAPPERS = ("data", "tasks", "rows", "examples", "questions", "items")
+_KINDS = ".jsonl, .json, .csv, .tsv or .parquet"
+_HUB_NAME = re.compile(r"\w[\w-]*(/\w[\w.-]*)?")
+
+
+def read_rows(source: str | Path, is_header: IsHeader, split: str | None = None, subset: str | None = None) -> Rows:
+    """`is_header` tells a table's header from a title above it."""
+    path = Path(source).expanduser()
+    kind = Path(path.name.lower().removesuffix(".gz")).suffix
+    readers: dict[str, Callable[[Path], Rows]] = {
+        **dict.fromkeys((".jsonl", ".ndjson", ".json"), _json),
+        **dict.fromkeys((".csv", ".tsv"), lambda path: _table(path, is_header)),
+        ".parquet": _parquet,
+    }
+    if path.is_dir() or (not path.exists() and kind not in readers and _HUB_NAME.fullmatch(str(source))):
+        yield from _data_set(str(path), split, subset)
+    elif not path.exists():
+        raise UsageError(f"There is no file {source}.")
+    elif kind not in readers:
+        raise UsageError(f"Cannot tell how to read {source}. Save it as {_KINDS}.")
+    else:
+        try:
+            yield from readers[kind](path)
+        except UnicodeDecodeError as error:
+            raise UsageError(f"{source} is not UTF-8 text. Save it as UTF-8.") from error
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise UsageError(f"{source} is not a whole gzip file: {error}") from error
+
+
+def numbered(rows: Iterable[Any], unit: str) -> Rows:
+    return ((f"{unit} {number}", row) for number, row in enumerate(rows, 1))
+
+
+def _open(path: Path, mode: str = "rt") -> IO[Any]:
+    opener: Callable[..., IO[Any]] = gzip.open if path.suffix.lower() == ".gz" else open  # type: ignore[assignment]
+    return opener(path, mode, encoding="utf-8-sig" if mode == "rt" else None)
+
+
+def _json(path: Path) -> Rows:
+    """Suffixes lie (BFCL's `.json` files are JSON Lines), so the first character decides."""
+    with _open(path) as file:
+        opening = file.read(4096).lstrip()
+    if opening.startswith("["):
+        return _json_array(path)
+    return _json_object(path) if re.match(r"\{\s*\n", opening) else _json_lines(path)
+
+
+def _json_lines(path: Path) -> Rows:
+    with _open(path) as file:
+        for number, line in enumerate(file, 1):
+            if line.strip():
+                yield from _unwrap(f"{path}, line {number}", _parse(line.rstrip(), path, number))
+
+
+def _json_object(path: Path) -> Rows:
+    with _open(path) as file:
+        return _unwrap(str(path), _parse(file.read(), path, 1))
+
+
+def _parse(text: str, path: Path, first_line: int) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        place = f"line {first_line + error.lineno - 1}, column {error.colno}"
+        raise UsageError(f"{path}, {place}: this is not valid JSON ({error.msg}).") from error
+    except (RecursionError, ValueError) as error:
+        raise UsageError(f"{path}, line {first_line}: a value is nested too deeply, or too long a number.") from error
+
+
+def _unwrap(place: str, value: Any) -> Rows:
+    """The rows of `{"data": [{...}, ...]}`, or else the value as one row."""
+    if isinstance(value, dict) and not any(
+        isinstance(value.get(key), str) for key in ("question", "prompt", "problem")
+    ):
+        for rows in (value[key] for key in _WRAPPERS if key in value):
+            if isinstance(rows, list) and rows and isinstance(rows[0], dict):
+                return numbered(rows, f"{place}, item")
+    return iter([(place, value)])
+
+
+def _json_array(path: Path) -> Rows:
+    import ijson
+
+    read = 0
+    with _open(path, "rb") as file:
+        try:
+            for read, row in enumerate(ijson.items(codecs.EncodedFile(file, "utf-8", "utf-8-sig"), "item"), 1):
+                yield f"{path}, item {read}", row
+        except ijson.JSONError as error:
+            problem = " ".join(str(error).split()).removesuffix(" (right here) ------^")
+            raise UsageError(f"{path}, item {read + 1}: this is not valid JSON ({problem}).") from error
+
+
+def _table(path: Path, is_header: IsHeader) -> Rows:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARS))
+    delimiter, titles = _find_header(path, is_header)
+    with _open(path) as file:
+        reader = csv.reader(islice(file, titles, None), delimiter=delimiter, skipinitialspace=True, strict=True)
+        header: list[str] = []
+        while True:
+            place = f"{path}, line {titles + reader.line_num + 1}"
+            try:
+                cells = [cell.strip() for cell in next(reader)]
+            except StopIteration:
+                return
+            except csv.Error as error:
+                raise UsageError(f"{place}: a quoted cell is not closed properly ({error}).") from error
+            if any(cells) and not header:
+                header = cells
+            elif any(cells) and cells != header:
+                yield place, _cells(header, cells, delimiter, place)
+
+
+def _find_header(path: Path, is_header: IsHeader) -> tuple[str, int]:
+    """The delimiter, and the number of lines above the header. With no known header, the widest line is taken."""
+    with _open(path) as file:
+        lines = [line.rstrip("\n") for line in islice(file, _TITLE_LINES)]
+    delimiters = "\t,;|" if ".tsv" in path.name.lower() else ",;\t|"
+    splits = [
+        (next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []), delimiter, number)
+        for number, line in enumerate(lines)
+        for delimiter in delimiters
+    ]
+
+    def merit(split: tuple[list[str], str, int]) -> tuple[bool, bool, int, int]:
+        named = sum(bool(cell.strip()) for cell in split[0])
+        return is_header(split[0]), named > 1, -split[2], named
+
+    return max(splits, key=merit)[1:] if splits else (",", 0)
+
+
+def _cells(header: list[str], cells: list[str], delimiter: str, place: str) -> dict[str, str]:
+    named = [name for name in header if name]
+    if len(set(named)) < len(named):
+        raise UsageError(f"{place}: the header has two columns of one name: {', '.join(named)}.")
+    if any(cells[len(header) :]) or any(header[len(cells) :]):
+        raise UsageError(
+            f"{place}: the row has {len(cells)} cells and the header has {len(header)}. "
+            f"A cell that holds {delimiter!r} needs double quotes around it."
+        )
+    return {name: cell for name, cell in zip(header, cells, strict=False) if name}
+
+
+def _parquet(path: Path) -> Rows:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+            batches = file.iter_batches(256, use_threads=False)
+            yield from numbered((row for batch in batches for row in batch.to_pylist()), f"{path}, row")
+    except pyarrow.ArrowException as error:
+        raise UsageError(f"Cannot read {path} as Parquet: {error}") from error
+
+
+def _data_set(name: str, split: str | None, subset: str | None) -> Rows:
+    import datasets
+
+    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
+    try:
+        saved = any(Path(name, marker).exists() for marker in ("state.json", "dataset_dict.json"))
+        data = datasets.load_from_disk(name) if saved else datasets.load_dataset(name, subset, streaming=True)
+        if isinstance(data, dict):
+            split = split or (next(iter(data)) if len(data) == 1 else None)
+            if split not in data:
+                raise UsageError(f"Choose a split of {name} with --split. It has: {', '.join(map(str, data))}.")
+            data = data[split]
+        yield from numbered(data, f"{name}, row")
+    except UsageError:
+        raise
+    except Exception as error:  # The library and its hub client raise many unrelated kinds.
+        what = f"Cannot read the folder {name}" if Path(name).is_dir() else f"{name} is no file, and cannot be loaded"
+        hint = " Name one with --subset." if "Config name is missing" in str(error) else ""
+        raise UsageError(f"{what} as a Hugging Face data set: {str(error).split('Example of')[0]}{hint}") from error
