@@ -1,0 +1,105 @@
+"""`workings apis`: see a catalog as an agent would, and try its calls."""
+
+import asyncio
+import json
+import sys
+from contextlib import aclosing
+from pathlib import Path
+
+from cyclopts import App
+
+from workings.apis import Api, Catalog
+from workings.cli.sources import Calling
+from workings.cli.terminal import printable
+from workings.errors import UsageError
+from workings.tools.base import Arguments, Observation
+
+apis = App(name="apis", help="List, search, show and call the APIs of a catalog.")
+
+
+@apis.command(name="list")
+def list_apis(catalog: Path) -> None:
+    """Print a line for each API: its name, method and description.
+
+    Args:
+        catalog: A file or folder of OpenAPI, Swagger or ToolBench descriptions.
+    """
+    print("\n".join(map(_line, Catalog.load(catalog))))
+
+
+@apis.command
+def search(catalog: Path, query: str, *, k: int = 5, dense: bool | None = None) -> None:
+    """Print the APIs that best fit a request.
+
+    Args:
+        catalog: A file or folder of OpenAPI, Swagger or ToolBench descriptions.
+        query: What is needed, in plain words.
+        k: How many APIs to print.
+        dense: Whether to use embeddings. By default they are used if the `dense` extra is installed.
+    """
+    for hit in Catalog.load(catalog, dense=dense).search(query, k):
+        print(f"{hit.score:.2f}\t{_line(hit.api)}")
+
+
+@apis.command
+def show(catalog: Path, name: str) -> None:
+    """Print an API's address, parameters and the variables that its keys are read from, as JSON.
+
+    Args:
+        catalog: A file or folder of OpenAPI, Swagger or ToolBench descriptions.
+        name: The API's name, as `list` prints it.
+    """
+    from workings.apis.keys import key_variables
+
+    api = Catalog.load(catalog).api(name)
+    shown = {
+        "name": api.name,
+        "tool_name": api.tool_name,
+        "api_name": api.api_name,
+        "description": api.description,
+        "method": api.method,
+        "url": None if api.path is None else api.server + api.path,
+        "keys": key_variables(api, api.server) if "://" in api.server else [],
+        "parameters": api.spec().parameters,
+    }
+    print(printable(json.dumps(shown, indent=2, ensure_ascii=False, default=str)))
+
+
+@apis.command
+def call(catalog: Path, name: str, *arguments: str, allow_writes: bool = False, calling: Calling | None = None) -> None:
+    """Call an API and print what a model would read. The status is 1 if the API rejects the call.
+
+    Args:
+        catalog: A file or folder of OpenAPI, Swagger or ToolBench descriptions.
+        name: The API's name, as `list` prints it.
+        arguments: Pairs such as `city=Oslo`, or one JSON object.
+        allow_writes: Allow a method other than GET or HEAD.
+    """
+    api = Catalog.load(catalog).api(name)
+    if not api.read_only and not allow_writes:
+        raise UsageError(f"{api.name} is a {api.method}, and may change something. Pass --allow-writes to call it.")
+
+    async def run() -> Observation:
+        async with aclosing((calling or Calling()).caller()) as caller:
+            return await caller.call(api, _parse(arguments))
+
+    observation = asyncio.run(run())
+    print(printable(observation.content))
+    if observation.error:
+        sys.exit(1)
+
+
+def _line(api: Api) -> str:
+    about = " ".join(f"{api.tool_name}: {api.description or api.api_name}".split())
+    return printable(f"{api.name}\t{api.method}\t{about[:120]}")
+
+
+def _parse(arguments: tuple[str, ...]) -> Arguments:
+    if len(arguments) == 1 and arguments[0].lstrip().startswith("{"):
+        try:
+            return dict(json.loads(arguments[0]))
+        except (ValueError, RecursionError) as error:
+            raise UsageError(f"The arguments are not valid JSON: {error}") from None
+    if wrong := [each for each in arguments if "=" not in each]:
+        raise UsageError(f"Write each argument as NAME=VALUE, not {wrong[0]!r}.")
+    return dict(each.split("=", 1) for each in arguments)

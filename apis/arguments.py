@@ -1,0 +1,133 @@
+"""Checks a model's arguments and writes them into a request. No argument can change the host or the endpoint."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+from urllib.parse import quote, unquote, urlencode
+
+import httpx
+
+from workings.apis.api import PLACEHOLDER, Api, Parameter
+from workings.tools.base import Arguments
+from workings.tools.errors import ToolError
+from workings.tools.schema import SchemaTool
+
+_MAX_URL_CHARS = 8000
+
+
+def checked(api: Api, arguments: Arguments) -> Arguments:
+    """The arguments in the catalog's order and types, or a `ToolError` that says what is wrong."""
+    if unknown := [name for name in arguments if name not in api.parameters]:
+        known = ", ".join(api.parameters) or "none"
+        raise ToolError(f"{api.name} has no parameter {unknown[0]!r}. Its parameters are: {known}.")
+    try:
+        json.dumps(arguments, allow_nan=False, ensure_ascii=False).encode()
+    except ValueError:
+        raise ToolError(f"The arguments for {api.name} are not valid JSON.") from None
+    typed = {
+        name: _typed(arguments[name], parameter.schema.get("type"))
+        for name, parameter in api.parameters.items()
+        if name in arguments and (arguments[name] is not None or _takes_null(parameter))
+    }
+    _checker(api).check(typed)
+    return typed
+
+
+@lru_cache(maxsize=1024)
+def _checker(api: Api) -> SchemaTool:
+    return SchemaTool(api.spec())
+
+
+def _takes_null(parameter: Parameter) -> bool:
+    """Elsewhere, models write null for an argument that they mean to leave out."""
+    return parameter.location in ("field", "body") and "null" in parameter.schema.get("type", "null")
+
+
+def _typed(value: Any, kind: object) -> Any:
+    """`"5"` for a number, or `5` for a string, means only one thing. Catalogs' own examples are written so."""
+    if kind == "string" and isinstance(value, int | float):
+        return _text(value)
+    if kind in ("number", "integer", "boolean", "array", "object") and isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            parsed = json.loads(value)
+            return parsed if not isinstance(parsed, float) or math.isfinite(parsed) else value
+    return int(value) if kind == "integer" and isinstance(value, float) and value.is_integer() else value
+
+
+def build_request(api: Api, server: httpx.URL, arguments: Arguments) -> httpx.Request:
+    """The request for checked arguments, with no key in it yet."""
+    given = [(api.parameters[name], value) for name, value in arguments.items()]
+    segments = {each.name: _segment(each, value) for each, value in given if each.location == "path"}
+    path, _, fixed_query = PLACEHOLDER.sub(lambda hole: segments[hole[1]], api.path or "").partition("?")
+    if {".", ".."} & set(path.split("/")):
+        raise ToolError("A path argument cannot be '.' or '..'.")
+    pairs = [pair for each, value in given if each.location == "query" for pair in _pairs(each, value)]
+    query = "&".join(filter(None, [fixed_query, urlencode(pairs, quote_via=quote)]))
+    target = f"{server.raw_path.decode().rstrip('/')}/{path.removeprefix('/')}{'?' if query else ''}{query}"
+    if len(target) > _MAX_URL_CHARS:
+        raise ToolError(f"The arguments are too long for an address, which holds {_MAX_URL_CHARS} characters.")
+    headers = {each.name: _header(each, value) for each, value in given if each.location == "header"}
+    if cookies := [f"{each.name}={quote(_joined(each, value))}" for each, value in given if each.location == "cookie"]:
+        headers["Cookie"] = "; ".join(cookies)
+    url = server.copy_with(raw_path=quote(target, safe="%/?&=:@!$'()*+,;[]").encode())
+    return httpx.Request(api.method, url, **_with_body(api, given, headers))
+
+
+def _with_body(api: Api, given: list[tuple[Parameter, Any]], headers: dict[str, str]) -> dict[str, Any]:
+    fields = [(each, value) for each, value in given if each.location == "field"]
+    whole = [value for each, value in given if each.location == "body"]
+    if not whole and not any(each.location == "field" for each in api.parameters.values()):
+        return {"headers": headers}
+    body = whole[0] if whole else {each.name: value for each, value in fields}
+    if "form" in api.media_type and "json" not in api.media_type and isinstance(body, dict):
+        fields = fields or [(Parameter(name, "field", False, {}), value) for name, value in body.items()]
+        pairs = [pair for each, value in fields for pair in _pairs(each, value)]
+        if api.media_type.startswith("multipart/"):
+            return {"headers": headers, "files": [(name, (None, text)) for name, text in pairs]}
+        content = urlencode(pairs)
+    else:
+        content = json.dumps(body, ensure_ascii=False) if "json" in api.media_type else _text(body)
+    return {"headers": headers | {"Content-Type": api.media_type}, "content": content}
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _joined(parameter: Parameter, value: Any) -> str:
+    return (parameter.separator or ",").join(map(_text, value)) if isinstance(value, list) else _text(value)
+
+
+def _pairs(parameter: Parameter, value: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict) and parameter.bracketed:
+        yield from ((f"{parameter.name}[{key}]", _text(each)) for key, each in value.items())
+    elif (
+        isinstance(value, dict)
+        and not parameter.separator
+        and value.keys() <= parameter.schema.get("properties", {}).keys()
+    ):
+        # Only declared members become parameters of their own: any other could be `_method`, or a key's name.
+        yield from ((key, _text(each)) for key, each in value.items())
+    elif isinstance(value, list) and not parameter.separator:
+        yield from ((parameter.name, _text(each)) for each in value)
+    else:
+        yield parameter.name, _joined(parameter, value)
+
+
+def _segment(parameter: Parameter, value: Any) -> str:
+    text = _joined(parameter, value)
+    # Some servers decode a path before they resolve it, so encoding the slashes around dots is not enough.
+    if not text or ".." in re.split(r"[/\\;]", unquote(text)):
+        raise ToolError(f"{parameter.name} is part of the address, so it cannot be empty or hold '..' as a step.")
+    return quote(text, safe=",")
+
+
+def _header(parameter: Parameter, value: Any) -> str:
+    text = _joined(parameter, value).strip(" ")
+    if not (text.isascii() and text.isprintable()):
+        raise ToolError(f"{parameter.name} is sent as a header, so it must be one line of ASCII text.")
+    return text

@@ -1,0 +1,105 @@
+"""Keys: read from the environment, sent only to the host that they are for, and taken out of whatever comes back."""
+
+import base64
+import ipaddress
+import json
+import logging
+import re
+from collections.abc import Mapping
+from urllib.parse import quote, quote_plus
+
+import httpx
+
+from workings.apis.api import RAPIDAPI, Api, Credential
+from workings.tools.errors import UsageError
+from workings.tools.web import http_url
+
+_SHORT_KEY = 8
+
+# Every spelling of every key that this process has used.
+_secrets: set[str] = set()
+
+
+def redact(text: str) -> str:
+    for secret in sorted(_secrets, key=len, reverse=True):
+        if len(secret) >= _SHORT_KEY:
+            text = text.replace(secret, "[key]")
+        else:  # A stand-in such as "x" is also part of many words.
+            text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])", "[key]", text)
+    return text
+
+
+def _redact_record(record: logging.LogRecord) -> bool:
+    if _secrets:
+        record.msg, record.args = redact(record.getMessage()), None
+    return True
+
+
+# httpx logs each request's address, and some APIs take their key there.
+logging.getLogger("httpx").addFilter(_redact_record)
+
+
+def read_key(variable: str, environment: Mapping[str, str]) -> str:
+    """The key in a variable, or "". From here on it is redacted."""
+    key = environment.get(variable, "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise UsageError(f"{variable} must be one line of ASCII text.")
+    if key:
+        escaped = json.dumps(key)[1:-1]
+        _secrets.update([key, quote(key), quote(key, safe=""), quote_plus(key), escaped, escaped.replace("/", r"\/")])
+    return key
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def key_variables(api: Api, server: httpx.URL | str) -> list[str]:
+    """The variable for each of an API's credentials.
+
+    It is named for the host, and never by the catalog, so a stranger's file cannot ask for another service's key.
+    """
+    if api.credentials == (RAPIDAPI,):
+        return ["RAPIDAPI_KEY"]
+    host = http_url(str(server), api.tool_name).raw_host.decode().upper()
+    # No two hosts may share a name: a-b.example must not get the key of a.b.example.
+    stem = "WORKINGS_KEY_" + re.sub(r"[^A-Z0-9]", lambda mark: {".": "_", "-": "__"}.get(mark[0], "_x_"), host)
+    return [f"{stem}_{number}" if number > 1 else stem for number in range(1, len(api.credentials) + 1)]
+
+
+def find_keys(api: Api, server: httpx.URL, environment: Mapping[str, str], chosen: bool) -> dict[Credential, str]:
+    """The keys to send. `chosen` says that the user named this server, in place of the catalog's."""
+    optional = api.key_optional
+    if api.credentials == (RAPIDAPI,) and not (server.scheme == "https" and server.host.endswith(".rapidapi.com")):
+        if not chosen and not is_loopback(server.host):
+            return {}
+        optional = True
+    keys = {}
+    for credential, variable in zip(api.credentials, key_variables(api, server), strict=True):
+        if key := read_key(variable, environment):
+            keys[credential] = _basic(key) if credential.scheme == "Basic" else key
+        elif not optional:
+            raise UsageError(f"{api.tool_name} needs a key. Set {variable}, or replay a recording.")
+    return keys
+
+
+def _basic(user_and_password: str) -> str:
+    token = base64.b64encode(user_and_password.encode()).decode()
+    user, _, password = user_and_password.partition(":")
+    _secrets.update(filter(None, [token, password or user]))
+    return token
+
+
+def sign(request: httpx.Request, keys: Mapping[Credential, str]) -> None:
+    for credential, key in keys.items():
+        if credential.location == "query":
+            request.url = request.url.copy_set_param(credential.name, key)
+        elif credential.location == "cookie":
+            request.headers["Cookie"] = "; ".join(
+                filter(None, [request.headers.get("Cookie"), f"{credential.name}={key}"])
+            )
+        else:
+            request.headers[credential.name] = f"{credential.scheme} {key}".lstrip()

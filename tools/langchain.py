@@ -1,0 +1,38 @@
+"""LangChain tools, used as they are."""
+
+from typing import Any
+
+from langchain_core.messages import ToolMessage
+from langchain_core.utils.function_calling import convert_to_openai_function
+
+from workings.tools.base import Arguments, Observation, Tool, ToolSpec
+from workings.tools.function import observe
+
+
+class _LangChainTool(Tool):
+    def __init__(self, tool: Any, repeatable: bool, approval: bool) -> None:
+        function = convert_to_openai_function(tool)
+        self.spec = ToolSpec(function["name"], function.get("description", ""), function["parameters"])
+        self.repeatable = repeatable
+        self._approval = approval
+        self._tool = tool
+
+    def needs_approval(self, arguments: Arguments) -> bool:
+        return self._approval
+
+    async def call(self, arguments: Arguments) -> Observation:
+        # Only a whole tool call gets back a message, whose status tells of an error that the tool handled itself.
+        result = await self._tool.ainvoke({"type": "tool_call", "id": "call", "name": self.name, "args": arguments})
+        if not isinstance(result, ToolMessage):
+            return observe(result)
+        return Observation(str(result.text) or observe(result.content).content, error=result.status == "error")
+
+
+def from_langchain(tool: Any, *, repeatable: bool | None = None, approval: bool | None = None) -> Tool:
+    """A LangChain tool as ours. The options are `@tool`'s, and may be in its `metadata`."""
+    metadata = getattr(tool, "metadata", None) or {}
+    return _LangChainTool(
+        tool,
+        metadata.get("repeatable") is True if repeatable is None else repeatable,
+        bool(metadata.get("approval")) if approval is None else approval,
+    )

@@ -1,0 +1,206 @@
+"""The tools of MCP servers, through the official SDK.
+
+A call is sent once and never retried. Only a tool that its server or the user calls read-only is repeatable.
+"""
+
+import asyncio
+import json
+import os
+import re
+import tempfile
+from collections import Counter
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import httpx2
+from mcp import Client, MCPError, StdioServerParameters, types
+from mcp.client.sse import sse_client
+from mcp.client.stdio import stdio_client
+from mcp.client.streamable_http import streamable_http_client
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from workings.tools.base import Arguments, Observation, Tool, Toolset, ToolSpec
+from workings.tools.errors import InfrastructureError, ToolError, UsageError
+from workings.tools.names import unique_names
+from workings.tools.resource import Resource
+from workings.tools.schema import SchemaTool
+
+_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
+_MAX_PAGES = 1000
+
+
+class _Settings(BaseModel):
+    """One entry of an `mcpServers` file. Fields that other clients use are ignored."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    command: str | None = None
+    args: list[str] = []
+    env: dict[str, str] = {}
+    cwd: str | None = None
+    url: str | None = Field(None, validation_alias=AliasChoices("url", "serverUrl", "httpUrl"))
+    headers: dict[str, str] = {}
+    type: str | None = Field(None, validation_alias=AliasChoices("type", "transport"))
+    repeatable: bool | list[str] = False
+    """The tools that the user knows to have no side effects."""
+    timeout_seconds: float = Field(120, gt=0, validation_alias="timeoutSeconds")
+
+    @model_validator(mode="after")
+    def _has_one_address(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("give either a command or a url")
+        return self
+
+
+class _Server:
+    def __init__(self, name: str, entry: Any) -> None:
+        self.name = name
+        try:
+            self.settings = _Settings.model_validate(_expand(entry))
+        except ValidationError as error:
+            problems = (f"{'.'.join(map(str, each['loc']))} {each['msg']}".strip() for each in error.errors())
+            raise UsageError(f"The MCP server {name!r} is set up wrongly: {'; '.join(problems)}") from None
+        self.client = Resource(self._connect)
+
+    @asynccontextmanager
+    async def _connect(self) -> AsyncIterator[Client]:
+        # What a server prints is kept off the terminal, and shown only if it fails to start.
+        with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as log:
+            connected = False
+            try:
+                async with AsyncExitStack() as stack:
+                    transport = await self._transport(stack, log)
+                    seconds = self.settings.timeout_seconds
+                    client = await stack.enter_async_context(Client(transport, read_timeout_seconds=seconds))
+                    connected = True
+                    yield client
+            except Exception as error:
+                if not connected:  # A later failure has already reached the calls that it broke.
+                    log.seek(0)
+                    raise self._failure(error, log.read(100_000)[-1000:]) from None
+
+    async def _transport(self, stack: AsyncExitStack, log: Any) -> Any:
+        s = self.settings
+        if not s.url:
+            return stdio_client(StdioServerParameters(command=str(s.command), args=s.args, env=s.env, cwd=s.cwd), log)
+        if s.type == "sse" or (s.type is None and s.url.endswith("/sse")):
+            return sse_client(s.url, s.headers)
+        http = httpx2.AsyncClient(headers=s.headers, timeout=httpx2.Timeout(30, read=None))
+        return streamable_http_client(s.url, http_client=await stack.enter_async_context(http))
+
+    def _failure(self, error: BaseException, log: str = "") -> InfrastructureError:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        text = f"{type(error).__name__}: {error}\n{log}".strip()
+        for secret in (self.settings.url or "", *self.settings.env.values(), *self.settings.headers.values()):
+            text = text.replace(secret, "[hidden]") if len(secret) >= 8 else text
+        return InfrastructureError(f"The MCP server {self.name!r} failed. {text}")
+
+    async def list_tools(self) -> list[types.Tool]:
+        tools, cursor = [], None
+        try:
+            client = await self.client.get()
+            for _ in range(_MAX_PAGES if client.server_capabilities.tools else 0):
+                page = await client.list_tools(cursor=cursor)
+                tools += page.tools
+                if not (cursor := page.next_cursor):
+                    break
+        except Exception as error:  # Nothing has run yet, so this is a matter of set-up.
+            raise UsageError(str(error if isinstance(error, InfrastructureError) else self._failure(error))) from None
+        if cursor:
+            raise UsageError(f"The MCP server {self.name!r} lists more than {_MAX_PAGES} pages of tools.")
+        return tools
+
+    async def call(self, name: str, arguments: Arguments) -> Observation:
+        client = await self.client.get()
+        try:
+            result = await client.call_tool(name, arguments)
+        except Exception as error:
+            code = error.code if isinstance(error, MCPError) else None
+            if code == types.INVALID_PARAMS:
+                raise ToolError(str(error)) from None
+            if code not in (types.REQUEST_TIMEOUT, types.INTERNAL_ERROR):
+                await self._drop(client)
+            raise self._failure(error) from None
+        text = "\n".join(map(_text, result.content))
+        if not text and result.structured_content is not None:
+            text = json.dumps(result.structured_content, ensure_ascii=False)
+        return Observation(text, error=bool(result.is_error))
+
+    async def _drop(self, broken: Client) -> None:
+        """Close a lost connection, so that the next call makes a new one. Another call may already have."""
+        with suppress(InfrastructureError):
+            if await self.client.get() is broken:
+                await self.client.aclose()
+
+    def wrap(self, tool: types.Tool, name: str) -> Tool:
+        hints, vouched = tool.annotations or types.ToolAnnotations(), self.settings.repeatable
+        safe = bool(hints.read_only_hint) or (tool.name in vouched if isinstance(vouched, list) else vouched)
+        # In the protocol, a tool that admits to writing is destructive unless it says otherwise.
+        destructive = hints.read_only_hint is False if hints.destructive_hint is None else hints.destructive_hint
+        spec = ToolSpec(name, tool.description or tool.title or "", {"properties": {}, **tool.input_schema})
+        return SchemaTool(spec, partial(self.call, tool.name), repeatable=safe, approval=destructive and not safe)
+
+
+class McpServers(Toolset):
+    """The tools of the servers in an `mcpServers` file, or in a mapping of that shape. They start on first use."""
+
+    def __init__(self, config: str | os.PathLike[str] | Mapping[str, Any]) -> None:
+        document: Any = config
+        if not isinstance(config, Mapping):
+            try:
+                document = json.loads(Path(config).read_text(encoding="utf-8-sig"))
+            except (OSError, ValueError, RecursionError) as error:
+                raise UsageError(f"{config} cannot be read as JSON in UTF-8: {error}") from None
+        entries = document.get("mcpServers", document.get("servers")) if isinstance(document, Mapping) else None
+        if not entries or not isinstance(entries, Mapping):
+            raise UsageError('An MCP file must list servers, as in {"mcpServers": {"NAME": {"command": "..."}}}.')
+        self._servers = [
+            _Server(name, entry)
+            for name, entry in entries.items()
+            if not (isinstance(entry, Mapping) and entry.get("disabled"))
+        ]
+
+    async def tools(self) -> Sequence[Tool]:
+        """A name that two servers share gets the server's name in front."""
+        try:
+            listed = await asyncio.gather(*(server.list_tools() for server in self._servers))
+        except UsageError:
+            await self.aclose()
+            raise
+        found = [(server, tool) for server, tools in zip(self._servers, listed, strict=True) for tool in tools]
+        uses = Counter(tool.name for _, tool in found)
+        wishes = [(t.name if uses[t.name] == 1 else f"{s.name}_{t.name}", f"{s.name}/{t.name}") for s, t in found]
+        return [server.wrap(tool, name) for (server, tool), name in zip(found, unique_names(wishes), strict=True)]
+
+    async def aclose(self) -> None:
+        await asyncio.gather(*(server.client.aclose() for server in self._servers))
+
+
+def _expand(value: Any) -> Any:
+    """With `${NAME}` and `${NAME:-default}` filled from the environment."""
+    if isinstance(value, Mapping):
+        return {key: _expand(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_expand, value))
+    return _VARIABLE.sub(_variable, value) if isinstance(value, str) else value
+
+
+def _variable(match: re.Match[str]) -> str:
+    value = os.environ.get(match[1], match[2])
+    if value is None:
+        raise UsageError(f"The MCP settings use the environment variable {match[1]}, which is not set.")
+    return value
+
+
+def _text(block: types.ContentBlock) -> str:
+    if isinstance(block, types.TextContent):
+        return block.text
+    if isinstance(block, types.ResourceLink):
+        return f"[{block.name}: {block.uri}]"
+    if isinstance(block, types.EmbeddedResource) and isinstance(block.resource, types.TextResourceContents):
+        return block.resource.text
+    return f"[{block.type}, not shown]"

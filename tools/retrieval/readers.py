@@ -1,0 +1,107 @@
+"""Files as passages. Whatever cannot be read is raised or reported, never passed over."""
+
+import logging
+import re
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from workings.tools.retrieval.passages import Passage, chunks
+
+Report = Callable[[str], None]
+"""Takes a note on a part of the file that was left out."""
+
+_TEXT_FIELDS = ("text", "contents", "content", "body", "passage", "sentences", "page_content", "abstract")
+_ID_FIELDS = ("id", "_id", "docid", "doc_id", "docno")
+_BLOCKS = "p,div,li,tr,br,dt,dd,h1,h2,h3,h4,h5,h6,pre,blockquote,section,article,header,footer,table,figcaption"
+_TITLE_CHARS = 200
+_MAX_HTML_DEPTH = 20_000
+
+
+def read_text(path: Path, name: str, report: Report) -> list[Passage]:
+    text = _decode(path)
+    heading = re.match(r"\s*# +(.+)", text)
+    return _document(name, heading[1] if heading else "", [(name, text)])
+
+
+def read_html(path: Path, name: str, report: Report) -> list[Passage]:
+    from selectolax.lexbor import LexborHTMLParser
+
+    markup = _decode(path)
+    if markup.count("<div") - markup.count("</div") > _MAX_HTML_DEPTH:  # Parsing is quadratic in the depth.
+        raise ValueError(f"its elements are nested more than {_MAX_HTML_DEPTH:,} deep")
+    page = LexborHTMLParser(markup)
+    title = node.text(strip=True) if (node := page.css_first("title")) else ""
+    page.strip_tags(["script", "style", "template", "noscript", "nav", "svg"])
+    for selector, gap in ((_BLOCKS, "\n"), ("td,th", " ")):
+        for node in page.css(selector):
+            node.insert_before(gap)
+            node.insert_after(gap)
+    lines = (" ".join(line.split()) for line in (page.body.text() if page.body else "").split("\n"))
+    return _document(name, title, [(name, "\n".join(filter(None, lines)))])
+
+
+def read_pdf(path: Path, name: str, report: Report) -> list[Passage]:
+    from pypdf import PdfReader
+
+    logging.getLogger("pypdf").setLevel(logging.ERROR)  # It warns of every flaw that it mends.
+    pages = {number: page.extract_text() for number, page in enumerate(PdfReader(path).pages, 1)}
+    if blank := [str(number) for number, text in pages.items() if not text.strip()]:
+        report(f"no text on page {', '.join(blank)} (a scan needs OCR first)")
+    return _document(name, "", [(f"{name}, page {number}", text) for number, text in pages.items()])
+
+
+def read_jsonl(path: Path, name: str, report: Report) -> list[Passage]:
+    passages = []
+    with path.open(encoding="utf-8-sig", newline="\n") as file:
+        for number, line in enumerate(file, 1):
+            try:
+                passages += _row(orjson.loads(line), f"{name}:{number}") if line.strip() else []
+            except ValueError as error:
+                report(f"line {number}: {getattr(error, 'msg', error)}")
+    return passages
+
+
+READERS: dict[str, Callable[[Path, str, Report], list[Passage]]] = {
+    **dict.fromkeys([".txt", ".text", ".md", ".markdown", ".mdx", ".rst", ""], read_text),
+    **dict.fromkeys([".html", ".htm", ".xhtml"], read_html),
+    **dict.fromkeys([".jsonl", ".ndjson"], read_jsonl),
+    ".pdf": read_pdf,
+}
+
+
+def _decode(path: Path) -> str:
+    text = path.read_text(encoding="utf-8-sig")
+    if "\0" in text:
+        raise ValueError("it holds NUL bytes, so it is not UTF-8 text")
+    return text
+
+
+def _row(row: Any, place: str) -> list[Passage]:
+    fields = {key.lower(): value for key, value in row.items()} if isinstance(row, dict) else {"text": row}
+    body = next((fields[key] for key in _TEXT_FIELDS if fields.get(key)), None)
+    if isinstance(body, list) and all(isinstance(part, str) for part in body):
+        body = " ".join(part.strip() for part in body)
+    if not isinstance(body, str) or not body.strip():
+        raise ValueError(f"no text under any of {', '.join(_TEXT_FIELDS)}")
+    title = str(fields.get("title") or "")
+    id = next((str(fields[key]) for key in _ID_FIELDS if fields.get(key) not in (None, "")), title or place)
+    return _document(id, title, [(str(fields.get("url") or fields.get("source") or title or place), body)])
+
+
+def _document(id: str, title: str, parts: Iterable[tuple[str, str]]) -> list[Passage]:
+    """The passages of a document, from its parts as (source, text). Several are numbered `id#1`, `id#2`."""
+    pieces = list(_titled(title.strip()[:_TITLE_CHARS], parts))
+    return [
+        Passage(id if len(pieces) == 1 else f"{id}#{number}", text, source, number < len(pieces))
+        for number, (source, text) in enumerate(pieces, 1)
+    ]
+
+
+def _titled(title: str, parts: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:
+    """Each piece starts with the title, since its own words may never name the subject."""
+    for source, text in parts:
+        for piece in chunks(text.encode(errors="replace").decode()):
+            yield source, piece if piece.lstrip("# ").startswith(title) else f"{title}\n{piece}"
