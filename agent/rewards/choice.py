@@ -4,7 +4,7 @@ import re
 from string import ascii_uppercase
 
 from workings.errors import UsageError
-from workings.rewards.base import Score
+from workings.rewards.base import BaseVerifier, Score
 from workings.rewards.claims import DOUBT, NoAnswer, alternatives, bounded, claims, closing_sentences, visible
 from workings.rewards.text import golds, words
 from workings.task import Task
@@ -15,12 +15,12 @@ _MARKUP = re.compile(r"\\(?:text|textbf|mathrm|mathbf)\b|\\[()\[\]]|[*${}`]|\b(?
 _LETTER = re.compile(
     r"(?<![\w'’.])(?:[AI](?! (?!or\b|and\b|is\b|because\b|since\b|as\b)[a-z])|[B-HJ-Z]|[a-z](?=\)|\.?\Z| or\b))(?![\w'’])"
 )
-_REASON = re.compile(r"\b(?:because|since|as|not|rather than|whereas|while)\b")
-_CHOSEN = re.compile(r"(?:\b(?:is|choose|pick|select|with|be):?|^(?:so|thus|therefore|hence),?) (?=\W*[A-Z]\b)", re.I)
+_REASON = re.compile(r"\b(?:because|since|as(?! well)(?<!well as)|not|rather than|whereas|while)\b")
+_CHOSEN = re.compile(r"(?:\b(?:is|choose|pick|select|with|be):?|^(?:so|thus|therefore|hence),?) ", re.I)
 _ENDORSED = re.compile(r"\(?\b([A-Z])\)? is (?:the )?(?:correct|right|best|answer)\b")
 
 
-class ChoiceVerifier:
+class ChoiceVerifier(BaseVerifier):
     """The reference is a letter or an option's text. Options come from `task.choices`, which may be empty."""
 
     def instruction(self, task: Task) -> str:
@@ -40,9 +40,6 @@ class ChoiceVerifier:
                 False, ", ".join(chosen) or None, "several options are chosen" if chosen else "no option is chosen"
             )
         return Score.of(chosen[0] in right, chosen[0], "the right option" if chosen[0] in right else "another option")
-
-    async def aclose(self) -> None:
-        pass
 
 
 def _right_letters(task: Task) -> set[str]:
@@ -91,12 +88,12 @@ def _named(statement: str, choices: tuple[str, ...]) -> set[str]:
     rest = plain[first.end() :].lstrip(").:]-, ") if first else plain
     if first and not rest:
         return {first[0].upper()}
+    if first and (letter := _by_text(rest, choices)):
+        return {first[0].upper(), letter}
     if letter := _by_text(statement, choices):
         return {letter}
     if not first:
         return set()
-    if letter := _by_text(rest, choices):
-        return {first[0].upper(), letter}
     # Letters within a reason are not choices, unless the reason ends by offering them.
     offer = plain if DOUBT.search(rest) else _REASON.split(plain, maxsplit=1)[0]
     letters = {first[0].upper()} | {letter.upper() for letter in _LETTER.findall(offer)}

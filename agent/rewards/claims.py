@@ -24,30 +24,39 @@ DOUBT = re.compile(
 )
 
 _BOX = re.compile(r"\\(?:boxed|fbox|framebox)(?![a-zA-Z])\s*(?:\{|(?P<bare>[^\s${}]+))")
+_BLANK = re.compile(r"(?:\\phantom\{[^{}]*\}|\\q?quad|\\[,; ]|[\s?_.])*+")
 _BRACE = re.compile(r"\\.|[{}]", re.S)
 _MARKER = re.compile(
     r"answer(?<![a-z]answer)(?<!wrong answer)(?<!incorrect answer)"
+    r"(?<!(?:check|erify) (?:our|the) answer)"
     r"(?:(?: to (?:the|this|your) (?:question|problem))?[*_ ]{0,4}"
-    r"(?:is\b|(?:would|will|should|must) be\b|[:=：])|(?<=final answer)[* ]{0,4}\n|(?<=<answer)>)",
+    r"(?:is\b|(?:would|will|should|must) be\b|[:=：])|(?<=final answer)[* ]{0,4}\n|(?<=<answer)>)"
+    r"|####(?= *[-$]*[\d.,/]+ *\n)",
     re.I,
 )
 _LAST_LINE_MARKER = re.compile(r"(?:^[ \t]*A:|####)(?= *[^\s#][^\n]*\Z)", re.M)
 _LEAD_IN = re.compile(r"(?:[\s:]|\*\*|__)*")
 _SENTENCE_END = re.compile(
     rf"{MATHS_SPAN}|(?P<end></answer>"
-    r"|\.(?<!\b[A-Z]\.)(?<!\b(?:St|Mr|Ms|Dr|Jr|Mt|No|vs)\.)(?=[*\"]*(?:\s|\Z))|[?。]"
+    r"|\.(?<!\b[A-Z]\.)(?<!\b(?:St|Mr|Ms|Dr|Jr|Mt|vs)\.)(?=[*\"]*(?:\s|\Z))|[?。]"
+    # After an initial, only the start of an ordinary sentence shows that the name is over.
+    r"|\.(?= (?:He|She|It|They|We|The|This|That|These|In|So|Or|Options?|Because|[A-Z] [a-z]+)\b|\Z)"
     # A list, or a column of bare values, belongs to the sentence that opened it.
     r"|\n(?![ \t]*(?:[-*•][ ]|or\b|[-$(]?(?:[\d.,/]+|[A-Z])[$)]?[ \t]*(?:\n|\Z))))"
 )
 _WITHDRAWAL = re.compile(
     r"\b(?:wrong|incorrect|mistaken?|error|oops|wait|scratch that|correction|corrected|miscalculated|miscounted"
-    r"|misread|actually|not (?:right|correct))\b|n't (?:right|correct)",
+    r"|misread|contradicts|actually|the correct|not (?:right|correct))\b|n't (?:right|correct)",
     re.I,
 )
 _RESERVATION = re.compile(
     r"\b(?:(?:if|unless|in case|might|may|could|maybe|perhaps|no|nothing|not(?! right| correct))\b[^.,\n]{0,30}"
     r"(?:wrong|incorrect|mistake|error|not right|not correct))"
     r"|\b(?:or|otherwise|alternatively|maybe|perhaps|possibly|(?:could|might|may)(?: also| actually)? be)\W{0,9}\Z",
+    re.I,
+)
+_DISOWNED = re.compile(
+    r"\W{0,12}(?:(?:no|wait|but|however)\W{1,3}){0,2}(?:that|this|which)(?: answer)?(?: is|'s) (?:wrong|incorrect)\W{0,3}\Z",
     re.I,
 )
 _FILLER = r"(?:[ ,:]+(?:maybe|perhaps|possibly|even|else|it|it's|is|could|might|may|also|be|the answer))*[ ,:]+"
@@ -98,6 +107,8 @@ def claims(text: str) -> list[Claim]:
         if _WITHDRAWAL.search(between) and not _RESERVATION.search(between):
             standing.clear()
         standing.append(claim)
+    if standing and _DISOWNED.match(text, standing[-1].end):
+        raise NoAnswer("the answer is withdrawn")
     return standing
 
 
@@ -125,7 +136,8 @@ def boxes(text: str) -> list[Claim]:
         position = box.end() if box["bare"] else closing_brace(text, box.end()) + 1
         if position == 0:
             raise NoAnswer("a box is never closed")
-        if content := (box["bare"] or text[box.end() : position - 1]).strip():
+        content = (box["bare"] or text[box.end() : position - 1]).strip()
+        if not _BLANK.fullmatch(content):
             found.append(Claim(bounded(content), box.start(), position, boxed=True))
     if seen and not found and not _MARKER.search(text, position):
         raise NoAnswer("the box is empty")

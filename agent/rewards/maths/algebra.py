@@ -10,7 +10,7 @@ from latex2sympy2_extended.latex2sympy2 import ConversionConfig, latex2sympy
 from math_verify import verify
 from sympy.parsing import sympy_parser
 
-from workings.rewards.maths.numbers import rounds_to
+from workings.rewards.maths.numbers import Number, rounds_to
 
 _COUNTERS = "nkm"
 """Letters that stand for whole numbers by convention, so that floors and `(-1)^n` compare as they are meant."""
@@ -58,8 +58,7 @@ def _rounded(expression: Any, decimal: str) -> bool:
     if "." not in decimal or expression.free_symbols or expression.is_Rational:
         return False
     value = expression.evalf(40)
-    # Dividing by 3 marks the value as one whose digits do not end.
-    return bool(value.is_Float) and rounds_to(Fraction(str(value)) * (1 + Fraction(1, 3 * 10**40)), decimal)
+    return bool(value.is_Float) and rounds_to(Number(Fraction(str(value)), exact=False), decimal)
 
 
 def _proportional(first: Any, second: Any) -> bool:

@@ -17,7 +17,9 @@ from workings.rewards.text import words
 Algebra = Callable[[str, str], bool]
 """Compares a reference expression or relation with an answer's."""
 
-_PROSE = re.compile(r"(?:[^\W\d_]|[ '’.-])*[^\W\d_]{3}(?:[^\W\d_]|[ '’.!-])*")
+_PROSE = re.compile(r"(?:[^\W\d_]|[ '’.-])*[^\W\d_]{3}(?:[^\W\d_]|[ '’.!-])*|(?i:no)")
+_OPTION = re.compile(r"(?:\\text\{)?\(([A-E])\) ?\}? ?((?!.*(?:\bor\b|[A-E]\)|,))[-\d\\].*)")
+"""A contest's `(C) 12`."""
 _SET_SYNTAX = re.compile(r"\\(?:setminus|backslash|cap|mathbb)\b")
 
 
@@ -31,6 +33,8 @@ def _no_algebra(gold: str, answer: str) -> bool:
 
 def matches(gold: str, answer: str, algebra: Algebra = _no_algebra) -> bool:
     gold, answer = normalise(gold), normalise(answer)
+    if option := _OPTION.fullmatch(answer):
+        answer = option[1] if re.fullmatch(r"\(?[A-E]\)?", without_text(gold)) else option[2]
     return gold == answer or _Comparison(algebra).same(read(gold), read(answer))
 
 
@@ -174,7 +178,7 @@ def _arithmetic(gold: str, answer: str) -> bool | None:
     if wanted is None or given is None:
         other = answer if wanted else gold
         return False if (wanted or given) and re.fullmatch(r"-?\\infty|[A-Za-z ]*", without_text(other)) else None
-    if rounds_to(wanted.value, answer) or rounds_to(given.value, gold):
+    if rounds_to(wanted, answer) or rounds_to(given, gold):
         return True
     if wanted.exact and given.exact:
         return wanted.value == given.value

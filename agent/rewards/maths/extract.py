@@ -23,9 +23,7 @@ _PROSE_WORD = re.compile(
     r"(?<![\\A-Za-z])(?!(?:sqrt|sin|cos|tan|log|exp|and|inf)\b)(?:[A-Za-z]{3,}|is|be|of|to|so|I)\b"
 )
 _TEXT_GROUP = re.compile(r"\\(?:text\w*|mbox|mathrm|begin|end|operatorname)\s*\{[^{}]*\}")
-_ATOM = (
-    r"(?:\\?[$€£])?(?:\d|\.\d|[√π½¼¾]|\\[a-z]+|sqrt(?=\())(?:[\w^/√π°%{}\\²³½¼¾]|[.,:](?=\d)|(?<=\de)-|\([^()\s]*\))*+"
-)
+_ATOM = r"(?:\\?[$€£])?(?:\d|\.\d|[√π½¼¾]|\\[a-z]+|sqrt(?=\())(?:[\w^√π°%{}\\²³½¼¾]|/(?=[\w\\(√])|[.,:](?=\d)|(?<=\de)-|\([^()\s]*\))*+"
 _VALUE = re.compile(
     rf"{MATHS_SPAN}|[(\[][-−\d./ ]+(?:,[-−\d./ ]+)+[)\]]"
     rf"|(?<![\w.^])(?!\d+(?:st|nd|rd|th)\b)(?:[-−–±]|(?i:minus|negative) )?(?:\$[-−])?{_ATOM}"
@@ -127,12 +125,18 @@ def _in_sentence(sentence: str, *, stated: bool = False) -> str | None:
     """The one value, or run of joined values, that a sentence asserts."""
     runs = _runs(sentence)
     lead_ins = [sentence[max(0, run[0].start() - 40) : run[0].start()] for run in runs]
-    asserted = [i for i, lead_in in enumerate(lead_ins) if _ASSERTED.search(lead_in) or (stated and not lead_in)]
+    asserted = [
+        i
+        for i, lead_in in enumerate(lead_ins)
+        if _ASSERTED.search(lead_in) or (stated and not lead_in) or "=" in runs[i][-1][0]
+    ]
     central = [i for i, lead_in in enumerate(lead_ins) if not _CIRCUMSTANCE.search(lead_in)]
     candidates = asserted or central or list(range(len(runs)))
     if not candidates or (len(candidates) > 1 and not asserted):
         return None
-    if len(runs) > 1 and (DOUBT.search(sentence) or re.search(r"\bor\b", sentence)):
+    if len(runs) > 1 and (
+        DOUBT.search(sentence) or re.search(r"\b(?:or|otherwise|depending)\b|\bif\b.*\bif\b", sentence)
+    ):
         return ", ".join(_spelt(value) for run in runs for value in run)
     chosen = candidates[0] if stated and not lead_ins[0] else candidates[-1]
     run, rest = runs[chosen], sentence[runs[chosen][-1].end() :]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from workings.rewards.maths.latex import is_enclosed, split, without_text
-from workings.rewards.maths.numbers import GROUPED, plain_numerals
+from workings.rewards.maths.numbers import GROUPED, evaluate, plain_numerals
 from workings.rewards.maths.units import COUNTS, split_unit
 
 Kind = Literal["value", "relation", "list", "set", "brackets", "union", "matrix"]
@@ -19,7 +19,7 @@ _BRACKETS = re.compile(r"(\\langle|\\\{|[(\[{])(.*?)(\\rangle|\\\}|[)\]}])")
 _VARIABLE = re.compile(r"(?:[a-zA-Z]|\\(?!pi|infty)[a-z]+)(?:_\{\w+\})?")
 _LABEL = re.compile(r"(?:\\text\{)?[A-Za-z][A-Za-z ]{2,}(?::\s*\}|\}?:) ?(?=.)")
 _FOR_ALL = re.compile(
-    r"[, ]*(?:\\text\{[ (]*for (?:all|any|every)\b|\bfor (?:all|any|every)\b|\\forall\b)(?!.*(?:=|\bor\b)).*"
+    r"[, ]*(?:\\text\{[ (]*for (?:all|any|every)\b|\bfor (?:all|any|every)\b|\\forall\b)(?!.*(?:=|\b(?:or|but|except)\b)).*"
 )
 _SET_BUILDER = re.compile(rf"{_VARIABLE.pattern} ?(?:\\in ?\\mathbb\{{R\}} ?)?(?:\||:|\\mid\b)(.+)")
 _PLUS_MINUS = re.compile(r"\\(pm|mp)(?![a-z])")
@@ -66,9 +66,25 @@ def _listed(text: str, bracketed: bool) -> list[str]:
 
 def _list(text: str, forms: list[Form]) -> Form:
     if all(form.kind == "union" for form in forms) and len({form.name for form in forms} - {""}) <= 1:
-        # "x > 1 and x < 3" is an intersection, which is left to algebra.
-        return Form("relation", text) if re.search(r"\band\b", text) else _union(text, forms)
+        return _between(text, forms) or _union(text, forms)
+    if {form.name for form in forms} in ({"x", "y"}, {"x", "y", "z"}) and len(forms) == len({f.name for f in forms}):
+        forms.sort(key=lambda form: form.name)  # Coordinates have an order of their own.
     return Form("list", text, tuple(item for form in forms for item in _members(form)))
+
+
+def _between(text: str, forms: list[Form]) -> Form | None:
+    """`x > 1 and x < 3` is one interval, where `x < 1 and x > 3` is a loose way to give two."""
+    halves = [item for form in forms for item in form.items]
+    if len(halves) != 2 or not re.search(r"\band\b", text) or any(len(half.items) != 2 for half in halves):
+        return None
+    above, below = sorted(halves, key=lambda half: half.items[1].text != _INFINITY)
+    low, high = (evaluate(end.text) for end in (above.items[0], below.items[1]))
+    if (below.items[0].text, above.items[1].text) != ("-" + _INFINITY, _INFINITY):
+        return None
+    if not low or not high or low.value > high.value:
+        return None
+    interval = _interval(above.shape[0] + below.shape[1], above.items[0].text, below.items[1].text)
+    return Form("union", text, (interval,), name=forms[0].name)
 
 
 def _members(form: Form) -> list[Form]:
@@ -109,6 +125,8 @@ def _equation(text: str, sides: list[str]) -> Form:
         return read(text[len(sides[1]) :].strip())
     if sides[-2] == r"\approx" and (len(sides) > 3 or re.search(r"\d|\\pi", sides[0])):
         return read(" ".join(sides[:-2]))
+    if len(numerals := {side for side in sides[::2] if side.isdigit()}) > 1:
+        return _list(text, [_value(numeral) for numeral in sorted(numerals)])
     name = without_text(sides[0])
     terms = split(name, re.compile(r"(?<=.)[-+]"))[::2]
     has_unknown = re.search(r"(?<![\\a-z])[a-z]", name)

@@ -59,15 +59,16 @@ def evaluate(text: str) -> Number | None:
     return None if reader.tokens else Number(value, reader.exact)
 
 
-def rounds_to(value: Fraction, decimal: str) -> bool:
+def rounds_to(number: Number, decimal: str) -> bool:
     """Whether `decimal` is a long enough rounding of the value. A float's last digits are noise, and are not held to."""
     match = re.fullmatch(r"-?(\d*)\.(\d{1,100})", decimal)
     if not match or (digits := len((match[1] + match[2]).lstrip("0"))) < SIGNIFICANT_DIGITS:
         return False
+    value = number.value
     error = abs(value - Fraction(Decimal(decimal)))
     if digits > 15 and len(match[2]) > 9:
         return error <= abs(value) / 10**15
-    ends = 10 ** value.denominator.bit_length() % value.denominator == 0
+    ends = number.exact and 10 ** value.denominator.bit_length() % value.denominator == 0
     return not ends and error <= Fraction(1, 2 * 10 ** len(match[2]))
 
 

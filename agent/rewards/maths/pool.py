@@ -22,7 +22,7 @@ class CheckerPool:
         self._idle: list[_Process] = []
         self._threads = ThreadPoolExecutor(size, "workings-maths")
         self._pid = os.getpid()
-        weakref.finalize(self, _stop_all, self._idle)
+        weakref.finalize(self, _abandon, self._idle, self._pid)
 
     async def compare(self, gold: str, answer: str, seconds: float) -> str:
         """One of "same", "different" and "limit"."""
@@ -79,6 +79,11 @@ def _stop(process: _Process) -> str:
         process.wait()
         return ""
     return errors.decode(errors="replace").strip().rpartition("\n")[2]
+
+
+def _abandon(processes: list[_Process], owner: int) -> None:
+    if owner == os.getpid():
+        _stop_all(processes)
 
 
 def _stop_all(processes: list[_Process]) -> None:

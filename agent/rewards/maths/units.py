@@ -4,13 +4,11 @@ import re
 
 from workings.rewards.maths.latex import without_text
 
-COUNTS = {
-    word: count
-    for count, word in enumerate(
-        "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen"
-        " seventeen eighteen nineteen twenty".split()
-    )
-} | {word: 10 * n for n, word in enumerate("thirty forty fifty sixty seventy eighty ninety".split(), 3)}
+_ONES = "zero one two three four five six seven eight nine".split()
+_TEENS = "ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen".split()
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety".split()
+_TWENTY_ON = [f"{ten}-{one}".removesuffix("-zero") for ten in _TENS for one in _ONES]
+COUNTS = {word: count for count, word in enumerate(_ONES + _TEENS + _TWENTY_ON)}
 SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 
 _SPELLINGS = {
@@ -32,7 +30,7 @@ _QUALIFIERS = frozenset(
     " root twice double doubled mod modulo".split()
 ) | frozenset(COUNTS | SCALES)
 _UNIT = re.compile(
-    rf"(?:\^\\circ|%|(?<=\d)(?:st|nd|rd|th|[ckm]m|kg)\b|\^\{{\\text\{{(?:st|nd|rd|th)\}}\}}"
+    rf"(?:\^\\circ|%|(?<=\d)(?:st|nd|rd|th|[ckm]m|kg|/[a-z]{(3,)})\b|\^\{{\\text\{{(?:st|nd|rd|th)\}}\}}"
     r"|\\text\{[^{}\d]*(?:\^\{\d\})?\}"
     rf"|(?<=[\d}})] )(?:[A-Za-z]{{3,}}|[ckm]m|[km]g|m[lL]|ft|lb|oz|hr|sq|in|[mgL](?=\Z|/[a-z])|m(?=\^\{{[23]\}}\Z)))"
     rf"(?:\\text\{{[^{{}}\d]*\}}|\^\{{-?\d\}}|\\cdot|[A-Za-z /.()-]){{0,60}}+\Z"

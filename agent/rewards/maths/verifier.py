@@ -9,9 +9,10 @@ from workings.rewards.claims import MAX_LENGTH, NoAnswer, boxes, closing_brace
 from workings.rewards.maths.compare import NeedsAlgebra, matches
 from workings.rewards.maths.extract import is_bare, stated_answer
 from workings.rewards.maths.latex import depths, normalise
+from workings.rewards.maths.numbers import TooLarge
 from workings.rewards.maths.pool import CheckerPool
 from workings.rewards.maths.units import KNOWN, SCALES, split_unit
-from workings.rewards.text import golds
+from workings.rewards.text import golds, words
 from workings.task import Task
 from workings.trace import Trajectory
 
@@ -60,6 +61,8 @@ class MathVerifier:
 
     async def equivalent(self, a: str, b: str) -> bool:
         """Whether two extracted answers are one. Raises `InfrastructureError` if the checker fails."""
+        if words(a) == words(b) != [] and not (looks_like_maths(a) or looks_like_maths(b)):
+            return True
         return a == b or await self._compare(a, b) == "same" == await self._compare(b, a)
 
     async def aclose(self) -> None:
@@ -71,7 +74,7 @@ class MathVerifier:
         try:
             if len(answer) <= MAX_INLINE:
                 return "same" if matches(gold, answer) else "different"
-        except (NeedsAlgebra, RecursionError):
+        except (NeedsAlgebra, RecursionError, TooLarge):
             pass
         return await self._pool.compare(gold, answer, self.time_limit)
 
@@ -81,7 +84,7 @@ def looks_like_maths(gold: str) -> bool:
     gold = _final(gold)
     if re.search(r"\\[a-zA-Z(\[{]|[=^<>≤≥√π∞]|\$.+\$", gold):
         return True
-    if re.fullmatch(r"\d+(?:[-/.]\d+){2,}|\d{4}[-–]\d{2,4}", gold):
+    if re.fullmatch(r"\d+(?:[-/.]\d+){2,}|\d{4}(?:[-–]\d{2,4}|s)", gold):
         return False
     value, unit = split_unit(normalise(gold))
     if not set(unit) <= KNOWN | {"unit"}:

@@ -21,6 +21,8 @@ MEMORY_BYTES = 1 << 30
 
 def main() -> None:
     algebra.prepare()
+    # Only a failure to start is read from there, so later warnings could fill the pipe.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
     while True:
         alive, held = os.pipe()
         if (child := os.fork()) == 0:

@@ -1,0 +1,85 @@
+import pytest
+
+from support.answers import scored, task_of
+from workings.errors import UsageError
+from workings.rewards.choice import ChoiceVerifier
+
+CHOICES = ["Mercury", "Venus", "A gas giant", "Vitamin D"]
+
+
+async def rewarded(message):
+    return [gold for gold in "ABCD" if (await scored(ChoiceVerifier(), gold, message, CHOICES)).reward]
+
+
+@pytest.mark.parametrize(
+    ("letter", "message"),
+    [
+        ("B", "B"),
+        ("B", "(b)"),
+        ("B", "B. Venus"),
+        ("B", "venus"),
+        ("B", "**Answer: B**"),
+        ("B", "Answer: Venus"),
+        ("B", "Answer: option B"),
+        ("B", r"\boxed{\text{(B)}}"),
+        ("B", "The answer is B, not A."),
+        ("B", "The answer is (B) because A is too small."),
+        ("B", "The answer is B. A is too small, and C is too far."),
+        ("B", "A) is too small.\nC) is too far.\nSo the answer is B."),
+        ("B", "<think>Answer: A</think>I choose B."),
+        ("B", "Option B is correct."),
+        ("B", "The hottest planet is Venus."),
+        ("B", "Answer: A\nWait, that is wrong.\nAnswer: B"),
+        ("A", "The answer is A because it is nearest."),
+        ("C", "The answer is A gas giant."),
+        ("D", "Answer: D) Vitamin D"),
+    ],
+)
+async def test_one_option_is_chosen(letter, message):
+    assert await rewarded(message) == [letter]
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        None,
+        "",
+        "A planet is hot.",
+        "The answer is a planet.",
+        "The answer is not B.",
+        "Answer: E",
+        "A or B",
+        "A B C D",
+        "ABCD",
+        "A\nB\nC\nD",
+        "A. Mercury\nB. Venus",
+        "Answer: A, B",
+        "Answer: a, b",
+        "Answer: A/B",
+        "Answer: A and B",
+        "Answer: A as well as B",
+        "Answer: A. Or B.",
+        "Answer: A, but it could be B",
+        "Answer: A\nAnswer: B",
+        "Answer: A) Venus",
+        "Answer: A or Venus",
+        "Answer: Mercury or Venus",
+        "A is correct. B is correct.",
+        r"\boxed{A} \boxed{B}",
+        r"A or \boxed{B}",
+        "<think>Answer: B",
+    ],
+)
+async def test_hedges_and_silence_earn_nothing(message):
+    assert await rewarded(message) == []
+
+
+async def test_the_reference_may_be_an_options_text_and_the_options_may_be_unknown():
+    assert (await scored(ChoiceVerifier(), "venus", "Answer: B", CHOICES)).reward == 1
+    assert (await scored(ChoiceVerifier(), "(B)", "Answer: B")).reward == 1
+
+
+@pytest.mark.parametrize("gold", ["E", "Mars", ""])
+async def test_a_reference_that_is_no_option_is_a_data_error(gold):
+    with pytest.raises(UsageError, match="reference answer"):
+        await ChoiceVerifier().check(task_of(gold, choices=CHOICES))
