@@ -34,8 +34,8 @@ class Address:
     @classmethod
     def parse(cls, base_url: str, api_key: str | None = None) -> "Address":
         url = _split(base_url.strip())
-        path = re.sub(r"(/chat)?/completions$", "", url.path.rstrip("/"))
-        if not re.search(r"/v\d|/deployments/", path):
+        path, whole_route = re.subn(r"(/chat)?/completions$", "", url.path.rstrip("/"))
+        if not whole_route and not re.search(r"/v\d|/deployments/", path):
             path += "/v1"
         source, key = ("api_key", api_key) if api_key else _key_in_environment(url)
         if key and not re.fullmatch(r"[ -~]+", key := key.strip()):

@@ -1,5 +1,6 @@
 """A policy on a chat server. The server builds the prompt, so its token ids are not known."""
 
+import re
 from collections.abc import Callable
 
 from workings.errors import InfrastructureError
@@ -17,9 +18,14 @@ from workings.policies.servers.replicas import Replicas
 from workings.seeds import derive_id
 from workings.trace import Finish, Message, Step, ToolCall, Turn
 
-_FINISHES: dict[str, Finish] = {"length": "length", "max_tokens": "length", "model_length": "context"}
+_FINISHES: dict[str, Finish] = {
+    "length": "length",
+    "max_tokens": "length",
+    "repetition": "length",
+    "model_length": "context",
+}
 _UNFINISHED = ("abort", "aborted", "cancelled", "error", "insufficient_system_resource", "load", "unload", "timeout")
-_WITHHELD = ("content_filter", "repetition")
+_BLAMES_LIMIT = re.compile(r"max_tokens|max_completion_tokens|output tokens")
 
 
 class ChatPolicy:
@@ -40,47 +46,59 @@ class ChatPolicy:
         if self._format:
             messages = self._format.present(messages, tools)
         live = _Live(Splitter(self._reader, in_text), request.on_text) if request.on_text else None
-        wanted = request.sampling.max_tokens
-        limit = min(wanted, self._server.context or wanted)
-        try:
-            reply = await self._ask(request, messages, limit, live)
-        except Overflow as overflow:
-            reply = await self._ask(request, messages, limit := overflow.room(limit), live)
+        reply = await self._fitted(request, messages, live)
         if live:
             live.close()
         draft, key = reply.draft, f"{request.step.id}:{request.seed}"
         parsed = self._reader.parse("".join(reply.text), in_text, key=key)
         finish = _FINISHES.get(draft.finish or "", "stop")
-        if finish == "length" and (limit < wanted or self._context_is_full(draft, limit)):
-            finish = "context"
         thought = "\n\n".join(filter(None, ("".join(reply.thought).strip(), parsed.thought)))
         calls = parsed.calls or _calls(draft.calls, request.step, key)
         return Turn(parsed.text, parsed.content, thought, calls, finish, None, draft.input_tokens, reply.tokens)
 
-    async def _ask(self, request: Request, messages: list[Message], limit: int, live: "_Live | None") -> "_Reply":
-        dialect, origin = self._dialect, request.step.origin
+    async def _fitted(self, request: Request, messages: list[Message], live: "_Live | None") -> "_Reply":
+        """A prompt that fits is answered in the room that is left, even by a server that wants room for the limit."""
+        wanted, context = request.sampling.max_tokens, self._server.context
+        limit = min(wanted, context or wanted)
+        try:
+            reply = await self._ask(request, messages, limit, live)
+            draft = reply.draft
+            used = draft.input_tokens + draft.output_tokens
+            full = draft.output_tokens < wanted and (used >= context if context else self._server.kind == "ollama")
+        except Overflow as overflow:
+            room = None if overflow.excess is None and _BLAMES_LIMIT.search(str(overflow)) else overflow.room(limit)
+            reply, full = await self._ask(request, messages, room, live), True
+        if full and reply.draft.finish == "length":
+            reply.draft.finish = "model_length"
+        return reply
+
+    async def _ask(
+        self, request: Request, messages: list[Message], limit: int | None, live: "_Live | None"
+    ) -> "_Reply":
+        dialect, origin, most = self._dialect, request.step.origin, request.sampling.max_tokens
         stop = self._format.stop_strings(origin.tools) if self._format else ()
         while True:
             body = dialect.body(request, messages, stop, limit)
             if origin.tools and not self._format:
                 body["tools"] = [tool.as_openai() for tool in origin.tools]
             try:
-                return await self._replicas.ask(dialect.route, body, lambda: _Reply(dialect, live), origin.group, limit)
+                reply = await self._replicas.ask(dialect.route, body, lambda: _Reply(dialect, live), origin.group, most)
             except Refused as refusal:
                 if not dialect.adapt(body, refusal):
-                    raise self._replicas.blame(self._advised(refusal, body)) from None
+                    refusal = Refused(f"{refusal}{self._advice(refusal, body)}", refusal.status)
+                    raise self._replicas.blame(refusal) from None
+            else:
+                dialect.accepted.update(body)
+                return reply
 
-    def _advised(self, refusal: Refused, body: Json) -> Refused:
+    def _advice(self, refusal: Refused, body: Json) -> str:
         if "tools" in body and "tool" in refusal.detail:
-            return Refused(f"{refusal} (If it has no tool calls of its own, pass --tool-format.)", refusal.status)
-        if self._server.model == UNNAMED and "model" in refusal.detail:
-            return Refused(f"{refusal} (Name a model with --model.)", refusal.status)
-        return refusal
-
-    def _context_is_full(self, draft: Draft, limit: int) -> bool:
-        if self._server.context:
-            return draft.output_tokens < limit and draft.input_tokens + draft.output_tokens >= self._server.context
-        return self._server.kind == "ollama" and draft.output_tokens < limit
+            return " (If the model has no tool calls of its own, pass --tool-format.)"
+        if "model" in refusal.detail.lower() and (refusal.status == 404 or self._server.model == UNNAMED):
+            return f" (Check --model. {self._server.serves}".rstrip() + ")"
+        if refusal.status in (404, 405):
+            return " (Check --base-url. One that ends in /chat/completions is used just as it is.)"
+        return ""
 
     async def describe(self, sampling: Sampling) -> PolicyInfo:
         engine = "ollama" if self._server.kind == "ollama" else "chat"
@@ -127,13 +145,15 @@ class _Reply:
         thought, text = self._dialect.read(chunk, self.draft)
         self.thought.append(thought)
         self.text.append(text)
+
+    def tell(self) -> None:
         if self._live:
-            self._live.feed(thought, text)
+            self._live.feed(self.thought[-1], self.text[-1])
 
     def close(self, whole: bool) -> int:
         draft = self.draft
-        if draft.finish in _WITHHELD:
-            raise InfrastructureError(f"The server cut the reply short ({draft.finish}).")
+        if draft.finish == "content_filter":
+            raise InfrastructureError("The server's content filter withheld the reply.")
         if draft.finish in _UNFINISHED or (draft.finish is None and not (whole and (draft.calls or any(self.text)))):
             raise Transient(f"The server did not finish a reply ({draft.finish or 'cut off'}).")
         self.tokens = draft.output_tokens or self._estimate()

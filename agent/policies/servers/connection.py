@@ -16,11 +16,9 @@ from workings.policies.servers.failures import Garbled, Transient, Unreachable, 
 
 Json = dict[str, Any]
 
-CONNECT_SECONDS = 10.0
 MAX_RESPONSE_BYTES = 2**28
 # Shorter than the 5 s after which uvicorn, and so vLLM, closes an idle connection under us.
 _LIMITS = httpx.Limits(max_connections=None, keepalive_expiry=4.0)
-_TIMEOUT = {"timeout": {"connect": CONNECT_SECONDS}}
 
 
 class _NoCookies(httpx.Cookies):
@@ -29,7 +27,7 @@ class _NoCookies(httpx.Cookies):
 
 
 class _Client(httpx.AsyncClient):
-    cookies = _NoCookies()
+    cookies: Any = _NoCookies()
 
 
 class Connection:
@@ -46,13 +44,15 @@ class Connection:
         self._client = _Client(transport=transport)
         _allow_many_sockets()
 
-    async def send(self, route: str, body: bytes | None, take: Callable[[Json], None]) -> bool:
+    async def send(self, route: str, body: bytes | None, take: Callable[[Json], None], connect: float = 15) -> bool:
         """POST a body, or GET without one, and hand over each object that comes back.
 
-        Returns whether the response itself vouches that it is whole: a single object, or a stream with `[DONE]`.
+        `connect` is the seconds allowed for connecting. Returns whether the response itself vouches that it is whole:
+        a single object, or a stream with `[DONE]`.
         """
         method, stream = "GET" if body is None else "POST", httpx.ByteStream(body or b"")
-        request = httpx.Request(method, self._url(route), headers=self._headers, stream=stream, extensions=_TIMEOUT)
+        timeout = {"timeout": {"connect": connect}}
+        request = httpx.Request(method, self._url(route), headers=self._headers, stream=stream, extensions=timeout)
         request.read()
         try:
             response = await self._client.send(request, stream=True)

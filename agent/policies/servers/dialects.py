@@ -7,11 +7,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from workings.policies.base import Request
+from workings.policies.messages import tidy
 from workings.policies.servers.connection import Json
 from workings.policies.servers.failures import Refused
 from workings.policies.servers.probe import Server
 from workings.policies.servers.wires import NO_PENALTIES
 from workings.trace import Message
+
+_OPTIONAL = ("stream_options", "seed", "stop", "stream", "top_p", "temperature")
+"""In the order in which they are given up."""
 
 
 @dataclass(slots=True)
@@ -40,9 +44,11 @@ class Dialect(ABC):
 
     def __init__(self, server: Server) -> None:
         self._server = server
+        self.accepted: set[str] = set()
+        """Fields of requests that succeeded, which are thus not the cause of any refusal."""
 
     @abstractmethod
-    def body(self, request: Request, messages: list[Message], stop: tuple[str, ...], limit: int) -> Json: ...
+    def body(self, request: Request, messages: list[Message], stop: tuple[str, ...], limit: int | None) -> Json: ...
 
     @abstractmethod
     def read(self, chunk: Json, draft: Draft) -> tuple[str, str]:
@@ -63,16 +69,17 @@ class OpenAiChat(Dialect):
         self._refused: set[str] = set()
         self._reasoning_field: str | None = None
 
-    def body(self, request: Request, messages: list[Message], stop: tuple[str, ...], limit: int) -> Json:
+    def body(self, request: Request, messages: list[Message], stop: tuple[str, ...], limit: int | None) -> Json:
         sampling = request.sampling
         body: Json = {
             "model": self._server.model,
             "messages": [self._message(message) for message in messages],
-            "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens": limit,
             "temperature": sampling.temperature,
             "top_p": sampling.top_p,
             "seed": request.seed,
         }
+        if limit:
+            body["max_completion_tokens" if "max_tokens" in self._refused else "max_tokens"] = limit
         if self._server.kind != "chat":
             body |= _local_settings(self._server.kind, sampling.top_k)
         elif sampling.top_k:
@@ -101,13 +108,17 @@ class OpenAiChat(Dialect):
         return message
 
     def adapt(self, body: Json, refusal: Refused) -> bool:
-        words = set(re.findall(r"\w+", refusal.detail.lower().replace("streaming", "stream")))
-        sent = {name for name in body if _dispensable(body, name)}
-        sent |= {key for message in body["messages"] for key in message if key == self._reasoning_field}
+        if refusal.status not in (400, 422, 501):
+            return False
+        words = set(re.findall(r"\w+", refusal.detail.lower()))
+        sent = [name for name in _OPTIONAL if _dispensable(body, name) and name not in self.accepted]
+        if self._reasoning_field and any(self._reasoning_field in message for message in body["messages"]):
+            sent.append(self._reasoning_field)
         if "max_tokens" in body and "max_completion_tokens" in words and words & {"unsupported", "supported"}:
-            sent = {"max_tokens"}
-        named = sent & words or sent & {"stream"}  # A server that cannot stream may not say that this is why.
-        self._refused |= named
+            sent = ["max_tokens"]
+        # A server that cannot stream may not say that this is why.
+        named = [name for name in sent if name in words] or [name for name in sent if name == "stream"]
+        self._refused.update(named[:1])
         return bool(named)
 
     def read(self, chunk: Json, draft: Draft) -> tuple[str, str]:
@@ -139,14 +150,16 @@ class OllamaChat(Dialect):
 
     route = "/api/chat"
 
-    def body(self, request: Request, messages: list[Message], stop: tuple[str, ...], limit: int) -> Json:
+    def body(self, request: Request, messages: list[Message], stop: tuple[str, ...], limit: int | None) -> Json:
         sampling = request.sampling
-        options = {"temperature": sampling.temperature, "top_p": sampling.top_p, "seed": request.seed}
-        options |= _local_settings("ollama", sampling.top_k) | {"num_predict": limit} | ({"stop": stop} if stop else {})
+        options: Json = {"temperature": sampling.temperature, "top_p": sampling.top_p, "seed": request.seed}
+        options |= (
+            _local_settings("ollama", sampling.top_k) | {"num_predict": limit or -1} | ({"stop": stop} if stop else {})
+        )
         names = {"reasoning_content": "thinking", "name": "tool_name"}
         return {
             "model": self._server.model,
-            "messages": [{names.get(key, key): value for key, value in message.items()} for message in messages],
+            "messages": [{names.get(key, key): value for key, value in tidy(each).items()} for each in messages],
             "options": options,
             "truncate": False,
             "shift": False,
@@ -169,9 +182,7 @@ def _local_settings(kind: str, top_k: int) -> Json:
 
 
 def _dispensable(body: Json, name: str) -> bool:
-    if name in ("temperature", "top_p"):
-        return body.get(name) == 1
-    return name in body and name in ("seed", "stop", "stream", "stream_options")
+    return name in body and name in _OPTIONAL and (name not in ("temperature", "top_p") or body[name] == 1)
 
 
 def _with_json_arguments(function: Json) -> Json:

@@ -75,6 +75,7 @@ class _Ids:
         self._wire, self._request, self._echo = wire, request, echo
         self._ids: list[int] = []
         self._logprobs: list[float | None] = []
+        self._latest: list[int] = []
         self._finish: str | None = None
         echo.restart()
 
@@ -89,7 +90,11 @@ class _Ids:
             ids, logprobs, self._finish = ids[: end + 1], logprobs[: end + 1], "stop"
         self._ids += ids
         self._logprobs += logprobs
-        if self._request.on_ids and (news := self._echo.news(ids)):
+        self._latest = ids
+
+    def tell(self) -> None:
+        latest, self._latest = self._latest, []
+        if self._request.on_ids and (news := self._echo.news(latest)):
             self._request.on_ids(news)
 
     def close(self, whole: bool) -> int:

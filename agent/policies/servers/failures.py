@@ -14,6 +14,7 @@ MAX_RETRY_AFTER = 120.0
 
 _OVERFLOW = re.compile(
     r"maximum (context|model|prompt) length|context_length_exceeded|exceed_context_size|prompt (is )?too long"
+    r"|greater than max_model_len"
     r"|(exceed\w*|longer than) (the |this )?(\w+'s |available |maximum )*(context|allowed length)",
     re.IGNORECASE,
 )
@@ -24,9 +25,9 @@ _SPENT = re.compile(r"insufficient_quota|credit_balance_exhausted|_(spend|usage)
 class Transient(InfrastructureError):
     """The same request may well succeed later, or on another replica."""
 
-    def __init__(self, message: str, retry_after: float = 0.0) -> None:
+    def __init__(self, message: str, status: int | None = None, retry_after: float = 0.0) -> None:
         super().__init__(message)
-        self.retry_after = retry_after
+        self.status, self.retry_after = status, retry_after
 
 
 class Unreachable(Transient):
@@ -71,6 +72,9 @@ def failure(address: Address, status: int, body: Any, headers: Mapping[str, str]
     if status in (401, 403):
         advice = "Check the key in" if address.key else "No key was sent. Set"
         return Refused(f"{said.rstrip('.')}. {advice} {address.key_source}.", status)
+    if 300 <= status < 400:
+        moved = address.redact(headers.get("location", "another address"))
+        return Refused(f"The server at {address.api} redirects to {moved}. Use the new address.", status)
     if status != 429 and _OVERFLOW.search(detail):
         sizes = _SIZES.search(detail)
         return Overflow(said, int(sizes[2]) - int(sizes[1]) if sizes else None)
@@ -78,7 +82,7 @@ def failure(address: Address, status: int, body: Any, headers: Mapping[str, str]
         return Refused(said, status, detail)
     if (wait := _retry_after(headers)) > MAX_RETRY_AFTER:
         return InfrastructureError(f"{said} (it asks for a wait of {wait:.0f} s)")
-    return InfrastructureError(said) if headers.get("x-should-retry") == "false" else Transient(said, wait)
+    return InfrastructureError(said) if headers.get("x-should-retry") == "false" else Transient(said, status, wait)
 
 
 def embedded_status(body: Mapping[str, Any]) -> int | None:

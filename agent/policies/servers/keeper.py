@@ -4,28 +4,23 @@ That happens however the process that started the keeper ends, `kill -9` include
 """
 
 import os
+import queue
 import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 
 GRACE_SECONDS = 20
 
 
 def main(command: list[str]) -> int:
+    over: queue.SimpleQueue[object] = queue.SimpleQueue()  # Unlike an event, it is safe in a signal handler.
+    signal.signal(signal.SIGTERM, lambda *_: over.put(None))
     child = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
-    over = threading.Event()
-
-    def watch(wait: Callable[[], object]) -> None:
-        wait()
-        over.set()
-
-    for wait in (child.wait, lambda: os.read(0, 1)):
-        threading.Thread(target=watch, args=(wait,), daemon=True).start()
-    signal.signal(signal.SIGTERM, lambda *_: over.set())
-    over.wait()
+    threading.Thread(target=lambda: over.put(child.wait()), daemon=True).start()
+    threading.Thread(target=lambda: over.put(os.read(0, 1)), daemon=True).start()
+    over.get()
     with suppress(ProcessLookupError, subprocess.TimeoutExpired):
         os.killpg(child.pid, signal.SIGTERM)
         child.wait(GRACE_SECONDS)

@@ -10,7 +10,7 @@ from workings.errors import InfrastructureError, UsageError
 from workings.policies.servers.connection import Connection, Json
 from workings.policies.servers.failures import Garbled, Refused, Stalled, Transient, Unreachable
 
-PROBE_SECONDS = 20.0
+PROBE_SECONDS = 10.0
 UNNAMED = "default"
 """The name sent to a server that lists no models, if the user gave none."""
 _KINDS = {"vllm": "vllm", "sglang": "sglang", "llamacpp": "llama.cpp", "library": "ollama"}
@@ -26,6 +26,8 @@ class Server:
     sources: tuple[str, ...] = ()
     """Names or folders under which the model's tokenizer may be found, the likeliest first."""
     context: int | None = None
+    serves: str = ""
+    """A sentence that lists its models, for messages."""
 
 
 async def probe(connection: Connection, model: str | None, engine: str | None = None) -> Server:
@@ -43,7 +45,8 @@ async def probe(connection: Connection, model: str | None, engine: str | None = 
     parent = next((each for each in entries if each["id"] == entry.get("parent")), entry)  # Of a LoRA adapter.
     context = parent.get("max_model_len") or (parent.get("meta") or {}).get("n_ctx")
     names = [model] if kind == "llama.cpp" else [parent.get("root"), parent["id"], model]
-    return Server(kind, entry["id"], tuple(dict.fromkeys(filter(None, names))) or (entry["id"],), context)
+    sources = tuple(dict.fromkeys(filter(None, names))) or (entry["id"],)
+    return Server(kind, entry["id"], sources, context, _serves(entries))
 
 
 async def fetch(connection: Connection, route: str, body: bytes | None = None) -> Json:
@@ -64,6 +67,10 @@ async def fetch(connection: Connection, route: str, body: bytes | None = None) -
         pass
     except Unreachable as error:
         raise InfrastructureError(f"{error}. Start it, or check the address.") from None
+    except Transient as error:
+        # A server that is still starting must not be taken for a chat server. A 500 is a route that nobody wrote.
+        if error.status != 500:
+            raise
     return found
 
 
@@ -74,7 +81,7 @@ def _error(state: tenacity.RetryCallState) -> BaseException | None:
 async def _get(connection: Connection, route: str, body: bytes | None, found: Json) -> None:
     try:
         async with asyncio.timeout(PROBE_SECONDS):
-            await connection.send(route, body, found.update)
+            await connection.send(route, body, found.update, connect=3)
     except TimeoutError:
         raise Stalled(f"The server at {connection.address.api} gave no answer in {PROBE_SECONDS:.0f} s.") from None
 
@@ -99,16 +106,19 @@ async def _ollama_or_chat(connection: Connection, suspected: bool) -> str:
     return "ollama"
 
 
-def _choose(entries: list[Json], model: str | None, kind: str, api: str) -> Json:
+def _serves(entries: list[Json]) -> str:
     names = [str(each["id"]) for each in entries]
-    served = f"It serves: {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}."
+    return f"It serves: {', '.join(names[:20])}{', and more' if names[20:] else ''}." if names else ""
+
+
+def _choose(entries: list[Json], model: str | None, kind: str, api: str) -> Json:
     if model is None and len(entries) > 1:
-        raise UsageError(f"The server at {api} has several models, so name one with --model. {served}")
+        raise UsageError(f"The server at {api} has several models, so name one with --model. {_serves(entries)}")
     if model is None or (kind == "llama.cpp" and len(entries) == 1):  # It answers to any name.
         return entries[0] if entries else {"id": UNNAMED}
     for key, name in (("id", model), ("id", f"{model}:latest"), ("root", model)):
         if match := next((each for each in entries if each.get(key) == name), None):
             return match
     if entries and kind not in ("chat", "ollama"):  # These may take names that they do not list.
-        raise UsageError(f"The server at {api} has no model called {model!r}. {served}")
+        raise UsageError(f"The server at {api} has no model called {model!r}. {_serves(entries)}")
     return {"id": model}

@@ -28,9 +28,13 @@ _backoff = tenacity.wait_random_exponential(multiplier=0.5, max=20)
 
 
 class Reply(Protocol):
-    """Gathers one attempt's response. A lookup or type error from it means that the response was garbled."""
+    """Gathers one attempt's response."""
 
-    def take(self, chunk: Json) -> None: ...
+    def take(self, chunk: Json) -> None:
+        """A lookup or type error from this means that the response was garbled."""
+
+    def tell(self) -> None:
+        """Pass what was just taken on to any listener."""
 
     def close(self, whole: bool) -> int:
         """The number of tokens sampled. Raises `Transient` unless the generation ran to its end."""
@@ -55,6 +59,9 @@ class _Job:
     group: str
     max_tokens: int
     failures: list[tuple[_Replica, Transient]] = field(default_factory=list)
+    strikes: int = 0
+    """The failures that count against the limit."""
+    answers_seen: int = 0
 
     @property
     def stalls(self) -> int:
@@ -66,7 +73,7 @@ class Replicas:
         self._replicas = [_Replica(connection, Patience(timeout)) for connection in connections]
         self._homes: OrderedDict[str, _Replica] = OrderedDict()
         self._attempts = retries + len(connections)
-        self._answered = False
+        self._answers = 0
 
     async def ask(self, route: str, body: Json, new_reply: Callable[[], R], group: str = "", max_tokens: int = 1) -> R:
         """POST until a reply is whole. Each attempt gathers into a fresh reply."""
@@ -84,7 +91,7 @@ class Replicas:
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(Transient),
             wait=lambda state: max(0.0, job.failures[-1][1].retry_after) + _backoff(state),
-            stop=lambda state: len(job.failures) >= self._attempts or job.stalls >= MAX_STALLS,
+            stop=lambda state: job.strikes >= self._attempts or job.stalls >= MAX_STALLS,
         )
         with suppress(tenacity.RetryError):
             async for attempt in retrying:
@@ -96,9 +103,7 @@ class Replicas:
 
     def blame(self, refusal: Refused) -> Exception:
         """A server that serves other prompts and refuses this one fails one rollout, not the whole run."""
-        return (
-            InfrastructureError(str(refusal)) if self._answered and refusal.status not in (401, 403, 404) else refusal
-        )
+        return InfrastructureError(str(refusal)) if self._answers and refusal.status not in (401, 403, 404) else refusal
 
     async def _attempt(self, job: _Job, new_reply: Callable[[], R]) -> R:
         replica, reply = self._home(job.group), new_reply()
@@ -110,10 +115,13 @@ class Replicas:
             if isinstance(error, Unreachable) or any(failed is replica for failed, _ in job.failures):
                 replica.resting_until = time.monotonic() + _REST_SECONDS
             job.failures.append((replica, error))
+            # Being rate-limited while others get through is waiting in a queue.
+            job.strikes += not (error.status == 429 and job.strikes and self._answers > job.answers_seen)
+            job.answers_seen = self._answers
             raise
         finally:
             replica.busy -= 1
-        self._answered = True
+        self._answers += 1
         return reply
 
     def _home(self, group: str) -> _Replica:
@@ -139,6 +147,7 @@ async def _exchange(replica: _Replica, job: _Job, reply: Reply) -> None:
         except (LookupError, TypeError, AttributeError) as error:
             sample = address.redact(str(chunk))[:200]
             raise Garbled(f"The server at {address.api} sent a reply of an unknown shape: {sample}") from error
+        reply.tell()
 
     try:
         async with asyncio.timeout(None) as timeout:
@@ -148,6 +157,8 @@ async def _exchange(replica: _Replica, job: _Job, reply: Reply) -> None:
             finally:
                 watchdog.stop()
     except TimeoutError:
+        if not timeout.expired():
+            raise
         raise Stalled(f"The server at {address.api} took a request and stopped answering.") from None
     replica.patience.record(asyncio.get_running_loop().time() - watchdog.started, reply.close(whole))
 

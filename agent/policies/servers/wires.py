@@ -76,7 +76,9 @@ class Vllm(Wire):
         ids = choice.get("token_ids")
         if ids is None and choice.get("text"):
             raise UsageError("This vLLM does not return token ids. Upgrade it, or pass --engine chat to use its text.")
-        return Piece(ids or [], (choice.get("logprobs") or {}).get("token_logprobs", []), choice.get("finish_reason"))
+        # Going round in circles is the model's own doing, so it is scored as a cut-off turn is.
+        finish = "length" if choice.get("finish_reason") == "repetition" else choice.get("finish_reason")
+        return Piece(ids or [], (choice.get("logprobs") or {}).get("token_logprobs", []), finish)
 
     def logprobs(self, sampling: Sampling) -> LogprobKind:
         return "sampled" if sampling.neutral else "raw"

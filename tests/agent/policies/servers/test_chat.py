@@ -1,0 +1,163 @@
+import json
+
+import pytest
+from aiohttp import web
+
+from support.server import Say, Server, error
+from workings import Agent
+from workings.errors import InfrastructureError, UsageError
+from workings.events import TextDelta
+
+
+def greet(name: str) -> str:
+    """Greet someone."""
+    return f"Hello, {name}"
+
+
+def now() -> str:
+    """Tell the time."""
+    return "noon"
+
+
+async def run(script, *, kind="chat", listener=None, prompt="Hi", **options):
+    async with Server(script, kind=kind) as server, Agent(base_url=server.url, tools=[greet, now], **options) as agent:
+        return await agent.arun(prompt, listener=listener), [ask.body for ask in server.requests]
+
+
+def events(*deltas):
+    lines = [f"data: {json.dumps({'choices': [{'delta': delta}]}, ensure_ascii=False)}" for delta in deltas]
+    return web.Response(text="\r\n\r\n".join([": alive", *lines, "data: [DONE]"]), content_type="text/event-stream")
+
+
+def results(trajectory):
+    return [message["content"] for message in trajectory.messages if message["role"] == "tool"]
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+@pytest.mark.parametrize("kind", ["chat", "ollama"])
+async def test_reasoning_and_parallel_calls(kind, streaming):
+    heard = []
+    script = [Say(calls=[("greet", {"name": "Zoë"}), ("now", {})], reasoning="Two things."), "Done\u2028now."]
+    trajectory, (_, second) = await run(script, kind=kind, listener=heard.append if streaming else None)
+    assert (trajectory.answer, trajectory.turns[0].thought) == ("Done\u2028now.", "Two things.")
+    assert results(trajectory) == ["Hello, Zoë", "noon"]
+    assert trajectory.output_tokens == 13 + 2 and not trajectory.token_exact
+    thinking = "".join(event.text for event in heard if isinstance(event, TextDelta) and event.thinking)
+    assert thinking == "Two things." * streaming
+    sent = second["messages"][1]
+    assert sent["thinking" if kind == "ollama" else "reasoning"] == "Two things."
+    assert sent["tool_calls"][0]["function"]["arguments"] == (
+        {"name": "Zoë"} if kind == "ollama" else '{"name": "Zoë"}'
+    )
+
+
+async def test_inline_thinking_is_set_apart_and_not_sent_back():
+    trajectory, (_, second) = await run([Say("<think>Hmm</think>", calls=[("now", "")]), "<think>So</think>Noon."])
+    assert (trajectory.answer, [turn.thought for turn in trajectory.turns]) == ("Noon.", ["Hmm", "So"])
+    assert results(trajectory) == ["noon"] and "Hmm" not in str(second)
+
+
+@pytest.mark.parametrize("arguments", ['{"name": "A', "", "[1]", '{"name": NaN}'])
+async def test_malformed_arguments_are_an_observation_and_the_history_can_be_sent(arguments):
+    trajectory, (_, second) = await run([Say(calls=[("greet", arguments)]), "Sorry."])
+    assert "could not be read" in results(trajectory)[0] and trajectory.answer == "Sorry."
+    assert json.loads(second["messages"][1]["tool_calls"][0]["function"]["arguments"]) == {"text": arguments}
+
+
+async def test_calls_without_indexes_or_distinct_ids_are_kept_apart():
+    def call(id, arguments):
+        return {"tool_calls": [{"id": id, "function": {"name": "greet", "arguments": arguments}}]}
+
+    rest = {"tool_calls": [{"function": {"arguments": ' "A"}'}}]}
+    script = [events(call("1", '{"name":'), rest, call("2", {"name": "B"})), events(call("1", {"name": "C"})), "Done."]
+    trajectory, _ = await run(script)
+    assert results(trajectory) == ["Hello, A", "Hello, B", "Hello, C"]
+    assert len({call.id for call in trajectory.calls}) == 3
+
+
+async def test_a_token_budget_runs_out_where_the_server_reports_no_usage():
+    call = {"content": "word " * 100, "tool_calls": [{"function": {"name": "now", "arguments": "{}"}}]}
+    trajectory, bodies = await run(lambda ask: events(call), max_tokens=200)
+    assert (trajectory.stop_reason, len(bodies)) == ("max_tokens", 2)
+
+
+async def test_with_a_format_calls_are_read_from_the_text():
+    script = ["Action: greet\nAction Input: Ann\nObservation: invented", "Final Answer: Done."]
+    trajectory, (first, second) = await run(script, tool_format="react_text")
+    assert (results(trajectory), trajectory.answer) == (["Hello, Ann"], "Done.")
+    assert "tools" not in first and first["stop"] == ["\nObservation:"] and "Greet someone" in str(first["messages"])
+    assert {message["role"] for message in second["messages"]} == {"system", "user", "assistant"}
+
+
+async def test_a_cut_off_call_is_not_run():
+    trajectory, _ = await run([Say(calls=[("greet", {"name": "A"})], finish="length")])
+    assert (trajectory.stop_reason, trajectory.answer) == ("max_tokens", None)
+    assert "not run" in results(trajectory)[0]
+
+
+async def test_a_filtered_reply_is_neither_an_answer_nor_the_models_fault():
+    with pytest.raises(InfrastructureError, match="content filter"):
+        await run([Say("It i", finish="content_filter")])
+
+
+async def test_fields_that_a_hosted_model_refuses_are_given_up_once():
+    def script(ask):
+        if "max_tokens" in ask.body:
+            return error(400, "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.")
+        for name in ("top_p", "seed", "stream"):
+            if name in ask.body:
+                return error(400, "Not implemented" if name == "stream" else f"Unknown field: {name}")
+        return "Done." if ask.turn else Say(calls=[("now", {})])
+
+    trajectory, bodies = await run(script, listener=lambda event: None)
+    assert trajectory.answer == "Done." and len(bodies) == 4 + 2
+    assert (bodies[-1]["max_completion_tokens"], bodies[-1]["temperature"]) == (4096, 1)
+
+
+async def test_a_setting_that_would_change_the_sample_is_never_given_up():
+    with pytest.raises(UsageError, match="temperature"):
+        await run(lambda ask: error(400, "Unsupported value: 'temperature'"), temperature=0.5)
+
+
+@pytest.mark.parametrize(
+    ("status", "body"),
+    [
+        (400, {"error": {"message": "Too many tokens.", "code": "context_length_exceeded"}}),
+        (400, {"object": "error", "message": "The input is longer than the model's context length (8 tokens)."}),
+        (400, {"error": {"message": "maximum context length is 8 tokens. However, you requested 9000 tokens"}}),
+        (400, {"error": {"message": "prompt is too long: 9 tokens > 8 maximum"}}),
+        (500, {"error": "the input length exceeds the context length"}),
+        (200, {"error": {"code": 400, "type": "exceed_context_size_error"}}),
+    ],
+)
+async def test_overflow_is_a_stop_reason(status, body):
+    trajectory, bodies = await run([web.json_response(body, status=status)])
+    assert (trajectory.stop_reason, len(bodies)) == ("context_overflow", 1)
+
+
+@pytest.mark.parametrize(
+    ("message", "room"),
+    [
+        ("This model's maximum context length is 4096 tokens. However, you requested 4196 tokens.", 3996),
+        ("'max_tokens' is too large: 4096. This model's maximum context length is 4096 tokens.", None),
+    ],
+)
+@pytest.mark.parametrize(("finish", "reason"), [("stop", "answer"), ("length", "context_overflow")])
+async def test_a_prompt_that_fits_is_answered_in_the_room_that_is_left(message, room, finish, reason):
+    def script(ask):
+        return error(400, message) if ask.body.get("max_tokens") == 4096 else Say("Hi", finish=finish)
+
+    trajectory, bodies = await run(script)
+    assert (trajectory.stop_reason, bodies[1].get("max_tokens")) == (reason, room)
+
+
+async def test_ollama_is_told_to_keep_the_history_and_given_every_setting():
+    trajectory, [body] = await run([Say("It is", finish="length")], kind="ollama")
+    assert (body["truncate"], body["shift"], trajectory.stop_reason) == (False, False, "context_overflow")
+    neutral = {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0, "repeat_penalty": 1, "num_predict": 4096}
+    assert body["options"].items() >= neutral.items()
+
+
+async def test_half_a_surrogate_pair_in_a_prompt_can_be_sent():
+    _, [body] = await run(["Hi"], prompt="a\ud83db")
+    assert body["messages"][0]["content"] == "a?b"
