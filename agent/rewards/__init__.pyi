@@ -12,3 +12,6 @@ from .maths import MathVerifier as MathVerifier
 from .text import ShortAnswerVerifier as ShortAnswerVerifier
 from .maths import extract_answer as extract_answer
 from .maths import looks_like_maths as looks_like_maths
+from .code.verifier import CodeVerifier as CodeVerifier
+from .external import ExternalChecker as ExternalChecker
+from .kl import KLPenalty as KLPenalty

@@ -160,10 +160,10 @@ def _own(reward: object, name: str | None = None) -> _Term:
     if isinstance(reward, type) and issubclass(reward, Verifier):
         reward = reward()
     if isinstance(reward, Verifier):
-        return _Term(name, reward, spec=name)
+        return _Term(name, reward, spec=f"<{name}>")
     if not callable(reward):
         raise UsageError(f"The reward {name} is a {type(reward).__name__}, and not a function or a verifier.")
-    return _Term(name, FunctionVerifier(reward, name), spec=name)
+    return _Term(name, FunctionVerifier(reward, name), spec=f"<{name}>")
 
 
 async def _score(name: str, verifier: Verifier, task: Task, trajectory: Trajectory) -> Score:

@@ -29,7 +29,7 @@ _CLOSING = (
 
 # A chat server would read these as the end of our message and the start of the judge's.
 _CONTROL = re.compile(
-    r"<(?=[|｜]|/?(?:s|bos|eos|think|tool_\w+|(?:start|end)_of_\w+|\w+\|)>)|\[(?=/?(?:INST|THINK|SYSTEM_PROMPT|TOOL_\w+)\])"
+    r"<(?=[|｜]|/?(?:s|bos|eos|think|extra_\w+|tool_\w+|(?:start|end)_of_\w+|\w+\|)>)|\[(?=/?(?:INST|THINK|SYSTEM_PROMPT|TOOL_\w+)\])"
 )
 
 
@@ -56,7 +56,7 @@ class Judge:
         tag = _tag(instructions, "\n".join(texts))
         closing = _CLOSING.format(tag=tag, top=TOP)
         fenced = [
-            f"=== BEGIN {title} {tag} ===\n{_CONTROL.sub(_spaced, text)}\n=== END {title} {tag} ==="
+            f"=== BEGIN {title} {tag} ===\n{defuse(text)}\n=== END {title} {tag} ==="
             for title, text in zip(exhibits, texts, strict=True)
         ]
         system = _SYSTEM.format(instructions=instructions, tag=tag, closing=closing)
@@ -90,5 +90,6 @@ def _tag(instructions: str, text: str) -> str:
     return next(tag for tag in tags if tag not in folded)
 
 
-def _spaced(opening: re.Match[str]) -> str:
-    return f"{opening[0]} "
+def defuse(text: str) -> str:
+    """The text with a space inside anything that a server would read as a control token."""
+    return _CONTROL.sub(r"\g<0> ", text)

@@ -57,6 +57,7 @@ VERIFIERS = {
     "choice": Entry(lambda _: rewards.ChoiceVerifier(), lambda task: task.choices and task.key.gold),
     "maths": Entry(lambda _: rewards.MathVerifier(), _is_maths),
     "text": Entry(lambda _: rewards.ShortAnswerVerifier(), lambda task: task.key.gold),
+    "f1": Entry(lambda _: rewards.ShortAnswerVerifier(f1=True)),
     "checker": Entry(lambda means: rewards.ExternalChecker(means.sandbox, means.argument), argument="FILE.py"),
     "format": Entry(lambda _: rewards.FormatPenalty(), weight=0.1, shaping=True),
     "length": Entry(lambda means: rewards.LengthPenalty(*_limit(means)), argument="TOKENS", weight=0.1, shaping=True),

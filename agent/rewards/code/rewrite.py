@@ -1,0 +1,139 @@
+"""Turns tests into a script whose reaching its end proves that every test ran."""
+
+import ast
+from collections.abc import Iterator
+
+from workings.errors import UsageError
+from workings.rewards.code.syntax import DEFINITIONS, names_in, parse
+
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_MAIN = ("__name__ == '__main__'", "'__main__' == __name__")
+
+
+def runnable(statements: list[ast.stmt], entry_point: str | None) -> list[ast.stmt]:
+    """The tests, with a call added for each test function or class that they only define."""
+    script = [each for node in statements for each in _unguarded(node) if not _is_runner(each)]
+    definitions = [node for node in script if isinstance(node, DEFINITIONS)]
+    if definitions:
+        used = {name for node in script for name in names_in(node) if name != getattr(node, "name", None)}
+        calls = [call for node in definitions for call in _calls(node, entry_point, node.name in used)]
+        script += parse("\n".join(calls)).body
+    if not any(map(_asserts, _reachable(script))):
+        raise UsageError("The task's tests assert nothing, so any solution would pass them.")
+    return script
+
+
+def _unguarded(node: ast.stmt) -> list[ast.stmt]:
+    return node.body if isinstance(node, ast.If) and ast.unparse(node.test) in _MAIN else [node]
+
+
+def _is_runner(node: ast.stmt) -> bool:
+    """A test framework's own entry would end the process, and a star import would let in more than is under test."""
+    if isinstance(node, ast.ImportFrom):
+        return node.module == "solution" and node.names[0].name == "*"
+    return isinstance(node, ast.Expr) and any(
+        isinstance(each, ast.Attribute)
+        and each.attr == "main"
+        and getattr(each.value, "id", "") in ("unittest", "pytest")
+        for each in ast.walk(node)
+    )
+
+
+def _calls(
+    node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef, entry_point: str | None, used: bool
+) -> list[str]:
+    if isinstance(node, ast.ClassDef):
+        tests = [each for each in node.body if isinstance(each, _FUNCTIONS) and each.name.startswith("test")]
+        if tests and node.bases:
+            return [f"__unittest__({node.name})"]
+        return [_call(each, f"{node.name}().{each.name}()") for each in tests if not used]
+    is_test = node.name == "check" or node.name.startswith("test")
+    needs = len(node.args.posonlyargs) + len(node.args.args) - len(node.args.defaults)
+    if used or not (is_test or (needs == 0 and _asserts(node))):
+        return []
+    if needs == 0:
+        return [_call(node, f"{node.name}()")]
+    if needs == 1 and entry_point and not node.decorator_list:
+        return [_call(node, f"{node.name}({entry_point})")]
+    hint = "Name the function to give it in `entry_point`." if node.name == "check" else "Call it in the tests."
+    raise UsageError(f"The task's tests define {node.name}(), which takes arguments, and never call it. {hint}")
+
+
+def _call(function: ast.stmt, call: str) -> str:
+    return f"__import__('asyncio').run({call})" if isinstance(function, ast.AsyncFunctionDef) else call
+
+
+def _reachable(script: list[ast.stmt]) -> Iterator[ast.stmt]:
+    waiting = {node.name: node for node in script if isinstance(node, DEFINITIONS)}
+    reached = [node for node in script if not isinstance(node, DEFINITIONS)]
+    for node in reached:
+        yield node
+        reached += [waiting.pop(name) for name in set(names_in(node)) if name in waiting]
+
+
+def _asserts(node: ast.AST) -> bool:
+    return any(
+        isinstance(each, ast.Assert | ast.Raise)
+        or (isinstance(each, ast.Call) and _says(each.func, "assert", "raises"))
+        for each in ast.walk(node)
+    )
+
+
+def _says(node: ast.AST, *words: str) -> bool:
+    name = getattr(node, "attr", None) or getattr(node, "id", "")
+    return any(word in name.lower() for word in words)
+
+
+def instrument(lines: list[str], subjects: frozenset[str]) -> tuple[str, list[int]]:
+    """The script with its line numbers kept, and the lines that must report having passed.
+
+    An assert in a loop over the solution's result is skipped if that is empty, and one in the solution's context
+    manager can fail unseen. So each reports itself.
+    """
+    tree, lines = parse("\n".join(lines)), list(lines)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Assert) and node.lineno == node.end_lineno and (test := _unspoilt(node.test, subjects)):
+            message = f", {ast.unparse(node.msg)}" if node.msg else ""
+            lines[node.lineno - 1] = f"{' ' * node.col_offset}assert {test}{message}"
+    proofs = [node.end_lineno or node.lineno for node in _unconditional(tree.body, enclosed=False)]
+    for line in proofs:
+        lines[line - 1] += f"; __reached__({line})"
+    return "\n".join(lines), proofs
+
+
+def _unconditional(statements: list[ast.stmt], *, enclosed: bool) -> Iterator[ast.Assert]:
+    """The asserts in loops and `with` blocks that no condition stands in front of."""
+    for node in statements:
+        if isinstance(node, ast.Assert) and enclosed and not isinstance(node.test, ast.Constant):
+            yield node
+        elif isinstance(node, ast.For | ast.While) or (isinstance(node, ast.With) and not _expects_error(node)):
+            yield from _unconditional(node.body, enclosed=True)
+        elif isinstance(node, DEFINITIONS) and (node.name == "check" or node.name.lower().startswith("test")):
+            yield from _unconditional(node.body, enclosed=False)
+        elif any(isinstance(each, ast.Continue | ast.Break | ast.Return) for each in ast.walk(node)):
+            if not isinstance(node, DEFINITIONS):
+                return
+
+
+def _expects_error(node: ast.With) -> bool:
+    return any(_says(each, "raises", "suppress") for item in node.items for each in ast.walk(item))
+
+
+def _unspoilt(test: ast.expr, subjects: frozenset[str]) -> str | None:
+    """Rewrites `f(xs) == reference(xs)`, which a solution could pass by changing `xs`."""
+    match test:
+        case ast.Compare(ast.Call() as left, [ast.Eq()], [ast.Call() | ast.ListComp() as right]):
+            given = {name for argument in (*left.args, *left.keywords) for name in _passed(argument)}
+            used = set(names_in(right))
+            # `push(xs, 1) == len(xs)` means the list as it is afterwards, and a lambda cannot hold := or await.
+            unsuitable = used & (subjects | {"len"}) or any(
+                isinstance(each, ast.NamedExpr | ast.Await) for each in ast.walk(test)
+            )
+            if (names := ", ".join(sorted(given & used))) and not unsuitable:
+                return f"__unspoilt__([{names}], lambda: {ast.unparse(left)}, lambda {names}: {ast.unparse(right)})"
+    return None
+
+
+def _passed(argument: ast.expr | ast.keyword) -> list[str]:
+    value = argument.value if isinstance(argument, ast.keyword | ast.Starred) else argument
+    return [value.id] if isinstance(value, ast.Name) else []
