@@ -60,7 +60,7 @@ class Budget:
 
 @dataclass(slots=True)
 class Episode:
-    """What the nodes work with during one invocation. `leaf` is right even if the invocation is cancelled."""
+    """What the graph works with during one invocation. `leaf` is right even if the invocation is cancelled."""
 
     leaf: Step
     policy: Policy
@@ -82,8 +82,8 @@ class Episode:
         paused = takewhile(lambda turn: turn and turn.finish == "pause", (each.turn for each in step.lineage()))
         return self.sampling.max_tokens - sum(turn.output_tokens for turn in paused if turn)
 
-    def record(self, step: Step) -> Command[Any]:
-        """Make a step the leaf, and go on unless the episode or the invocation is over."""
+    def record(self, step: Step) -> None:
+        """Make a step the leaf, ending the episode there if a budget is spent."""
         if step.stop_reason is None:
             steps, tokens, seconds = self.budget.left(step)
             tokens = min(tokens, self.turn_tokens_left(step))
@@ -93,16 +93,27 @@ class Episode:
         self.leaf = step
         self.steps_wanted -= 1
         self.emit(StepFinished(step))
-        return Command(update={"step": step}, goto=() if step.stop_reason or self.steps_wanted <= 0 else "think")
 
 
 class State(TypedDict):
     step: Step
-    """The leaf. Between `think` and `act` its calls have no observations yet."""
+    """The leaf, which is always a whole step."""
 
 
-async def think(state: State, runtime: Runtime[Episode]) -> Command[Any]:
-    episode, parent = runtime.context, state["step"]
+async def react(state: State, runtime: Runtime[Episode]) -> Command[Any]:
+    """One step of the graph is one step of the tree. A node each for thinking and acting costs a fifth more CPU."""
+    episode = runtime.context
+    step = await think(episode, state["step"])
+    if step.turn and step.turn.calls and step.stop_reason is None:
+        await act(episode, step)
+    else:
+        episode.record(step)
+    over = episode.leaf.stop_reason or episode.steps_wanted <= 0
+    return Command(update={"step": episode.leaf}, goto=() if over else "react")
+
+
+async def think(episode: Episode, parent: Step) -> Step:
+    """The step after `parent`, with the model's turn. Its calls have not been run."""
     _, tokens, seconds = episode.budget.left(parent)
     sampling = episode.sampling
     tokens = min(tokens, episode.turn_tokens_left(parent))
@@ -123,24 +134,22 @@ async def think(state: State, runtime: Runtime[Episode]) -> Command[Any]:
             raise
         reason = StopReason.TIMEOUT
     step = parent.child(episode.seed, turn=turn, stop_reason=reason, model_seconds=time.monotonic() - started)
-    if turn and turn.calls and reason is None:
-        return Command(update={"step": step}, goto="act")
-    if turn and turn.calls and reason is not StopReason.TOOL_CALLS:
+    if turn and turn.calls and reason not in (None, StopReason.TOOL_CALLS):
         step = replace(step, observations=(_not_run("the message was cut off"),) * len(turn.calls))
-    return episode.record(step)
+    return step
 
 
-async def act(state: State, runtime: Runtime[Episode]) -> Command[Any]:
-    episode, step = runtime.context, state["step"]
+async def act(episode: Episode, step: Step) -> None:
+    """Run a step's calls and record it, even if that is cut short."""
     calls = step.turn.calls if step.turn else ()
     results: dict[int, Observation] = {}
     started = time.monotonic()
 
-    def record(reason: StopReason | None = None) -> Command[Any]:
+    def record(reason: StopReason | None = None) -> None:
         stopped = Observation(f"The call was stopped before it finished ({reason}).", error=True, ran=False)
         observations = tuple(results.get(index, stopped) for index in range(len(calls)))
         took = time.monotonic() - started
-        return episode.record(replace(step, observations=observations, stop_reason=reason, tool_seconds=took))
+        episode.record(replace(step, observations=observations, stop_reason=reason, tool_seconds=took))
 
     async def run(index: int, refusal: Observation | None) -> None:
         call = calls[index]
@@ -155,11 +164,12 @@ async def act(state: State, runtime: Runtime[Episode]) -> Command[Any]:
         async with _timeout(episode.budget.left(step)[2]):
             await together([run(index, refusal) for index, refusal in enumerate(refusals)])
     except TimeoutError:
-        return record(StopReason.TIMEOUT)
+        record(StopReason.TIMEOUT)
     except asyncio.CancelledError:
         record(StopReason.CANCELLED)
         raise
-    return record()
+    else:
+        record()
 
 
 def _ending(turn: Turn, workspace: Workspace) -> StopReason | None:
@@ -192,9 +202,8 @@ def _timeout(seconds: float) -> asyncio.Timeout:
 
 
 builder = StateGraph(State, context_schema=Episode)
-builder.add_node(think, destinations=("act", "think"))
-builder.add_node(act, destinations=("think",))
-builder.add_edge(START, "think")
+builder.add_node(react, destinations=("react",))
+builder.add_edge(START, "react")
 # Steps are kept by our callers, so a surrounding graph's checkpointer is not inherited.
 graph = builder.compile(name="react", checkpointer=False)
 
@@ -202,5 +211,5 @@ graph = builder.compile(name="react", checkpointer=False)
 async def advance(episode: Episode) -> Step:
     """Run the graph from the episode's leaf. The budget ends it, so LangGraph's own limit is put out of reach."""
     with headroom:
-        await graph.ainvoke({"step": episode.leaf}, {"recursion_limit": 2**31}, context=episode)
+        await graph.ainvoke({"step": episode.leaf}, {"recursion_limit": 2**31}, context=episode, stream_mode=[])
     return episode.leaf

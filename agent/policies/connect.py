@@ -20,6 +20,8 @@ def connect(
     engine: str | None = None,
     engine_args: Sequence[str] = (),
     tokenizer: str | None = None,
+    device: str | None = None,
+    dtype: str | None = None,
     timeout: float | None = None,
     retries: int = 6,
 ) -> Policy:
@@ -34,17 +36,22 @@ def connect(
             one, `vllm` starts a server.
         engine_args: More flags for the `vllm serve` that is started.
         tokenizer: A Hugging Face name or folder, where the model's own name does not lead to its tokenizer.
+        device: Where the embedded engine runs, such as `cuda:1`.
+        dtype: The precision of the embedded engine, or of the vLLM that is started, such as `bfloat16`.
         timeout: Seconds of silence after which a request is tried again. By default it follows the server's pace.
         retries: Further attempts at a request that fails.
     """
     urls = [base_url] if isinstance(base_url, str) else list(base_url or ())
     _check(engine, bool(urls), engine_args, timeout, retries)
+    if (dtype and urls) or (device and (urls or engine == "vllm")):
+        raise UsageError(f"{'--device' if device else '--dtype'} is the server's own setting. Give it to the server.")
     # Imported here, so that each kind of policy pays only for its own libraries.
     if not urls and engine != "vllm":
         from workings.policies.embedded import EmbeddedEngine
         from workings.policies.exact import ExactPolicy
 
-        return ExactPolicy(EmbeddedEngine(model or DEFAULT_MODEL), tokenizer=tokenizer, tool_format=tool_format)
+        embedded = EmbeddedEngine(model or DEFAULT_MODEL, device=device, dtype=dtype)
+        return ExactPolicy(embedded, tokenizer=tokenizer, tool_format=tool_format)
 
     from workings.policies.formats import get_format
     from workings.policies.servers.address import Address
@@ -54,7 +61,8 @@ def connect(
         get_format(tool_format)
     addresses = list(dict.fromkeys(Address.parse(url, api_key) for url in urls))
     model = model or (None if urls else DEFAULT_MODEL)
-    return ServedPolicy(Options(model, addresses, engine, tuple(engine_args), tokenizer, tool_format, timeout, retries))
+    flags = (*(("--dtype", dtype) if dtype else ()), *engine_args)
+    return ServedPolicy(Options(model, addresses, engine, flags, tokenizer, tool_format, timeout, retries))
 
 
 def _check(engine: str | None, served: bool, engine_args: Sequence[str], timeout: float | None, retries: int) -> None:

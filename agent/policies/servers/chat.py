@@ -105,6 +105,9 @@ class ChatPolicy:
         tool_format = self._format.name if self._format else "native"
         return PolicyInfo(self._server.model, engine, False, "none", tool_format, self._server.context)
 
+    async def paragraphs(self, step: Step) -> list[Step]:
+        return [step]
+
     async def aclose(self) -> None:
         pass
 

@@ -23,7 +23,7 @@ from workings.policies.servers.probe import Server, fetch, probe
 from workings.policies.servers.replicas import Replicas
 from workings.policies.servers.wires import WIRES
 from workings.tools.resource import Resource
-from workings.trace import Turn
+from workings.trace import Step, Turn
 
 _SAMPLE = "Both tokenizers should give nearly the same numbers for these perfectly ordinary words"
 
@@ -57,6 +57,9 @@ class ServedPolicy:
 
     async def describe(self, sampling: Sampling) -> PolicyInfo:
         return await (await self._policy.get()).describe(sampling)
+
+    async def paragraphs(self, step: Step) -> list[Step]:
+        return await (await self._policy.get()).paragraphs(step)
 
     async def aclose(self) -> None:
         await self._policy.aclose()

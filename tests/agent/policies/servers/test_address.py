@@ -70,6 +70,7 @@ def test_a_key_cannot_add_a_header():
     [
         {"engine": "tgi"},
         {"engine": "chat"},
+        {"base_url": "http://host", "dtype": "float16"},
         {"engine": "embedded", "base_url": "http://host"},
         {"engine_args": ["--x"]},
         {"engine": "vllm", "engine_args": "--x 1"},

@@ -55,10 +55,8 @@ async def test_an_episode_keeps_the_ids_and_logprobs_on_the_wire(run, kind, list
 async def test_every_sampling_setting_is_sent(run, kind, own):
     _, [ask], _ = await run(["Hi"], kind)
     sent = ask.body.get("sampling_params", ask.body)
-    assert (
-        sent.items()
-        >= ({"temperature": 1, "top_p": 1, "min_p": 0, "presence_penalty": 0, "frequency_penalty": 0} | own).items()
-    )
+    neutral = {"temperature": 1, "top_p": 1, "min_p": 0, "presence_penalty": 0, "frequency_penalty": 0}
+    assert sent.items() >= (neutral | own).items()
     assert isinstance(sent["sampling_seed" if kind == "sglang" else "seed"], int)
 
 
