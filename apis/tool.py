@@ -66,8 +66,9 @@ class _CallApi(Lookup):
         self._catalog = catalog
 
     def needs_approval(self, arguments: Arguments) -> bool:
+        name = arguments.get("name", "")
         with suppress(ToolError):  # A call of an unknown API does nothing, and its error tells the model more.
-            return not self._catalog.api(str(arguments.get("name"))).read_only
+            return not isinstance(name, str) or not self._catalog.api(name).read_only
         return False
 
 

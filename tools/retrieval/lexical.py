@@ -1,5 +1,6 @@
 """BM25 over a list of texts, and how alike their words are. A saved one is mapped into memory, never rebuilt."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
@@ -15,6 +16,8 @@ from workings.tools.retrieval.terms import query_terms, text_terms
 
 Scores = NDArray[np.float32]
 Rows = NDArray[np.intp]
+
+logging.getLogger("bm25s").setLevel(logging.NOTSET)  # It turns its own debug messages on.
 
 _KEY_TERMS = 32
 _KEY_TERM = np.dtype([("term", np.int32), ("weight", np.float32)])

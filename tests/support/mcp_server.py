@@ -1,0 +1,46 @@
+"""A real MCP server. It speaks over stdio, or with the argument `http` on a loopback port that it prints."""
+
+import os
+import socket
+import sys
+
+import uvicorn
+from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import ToolAnnotations
+
+server = MCPServer("test")
+
+
+@server.tool(annotations=ToolAnnotations(read_only_hint=True))
+def add(a: int, b: int) -> int:
+    """Add two numbers."""
+    return a + b
+
+
+@server.tool(name="env.get")
+def variable(name: str) -> str:
+    return os.environ.get(name, "unset")
+
+
+@server.tool()
+def pid() -> int:
+    return os.getpid()
+
+
+@server.tool(annotations=ToolAnnotations(destructive_hint=True))
+def erase() -> str:
+    raise ToolError("nothing to erase")
+
+
+@server.tool()
+def crash() -> str:
+    os._exit(1)
+
+
+if sys.argv[1:] == ["http"]:
+    listener = socket.create_server(("127.0.0.1", 0))
+    print(f"http://127.0.0.1:{listener.getsockname()[1]}/mcp", flush=True)
+    uvicorn.Server(uvicorn.Config(server.streamable_http_app(), log_level="error")).run([listener])
+else:
+    server.run()

@@ -1,0 +1,71 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from workings import Agent
+from workings.cli.sources import Sources
+from workings.errors import InfrastructureError, UsageError
+from workings.policies.scripted import ScriptedPolicy, call
+from workings.tools import McpServers, ToolError
+
+SERVER = str(Path(__file__).parents[1] / "support" / "mcp_server.py")
+
+
+async def test_a_stdio_server_from_the_usual_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("GIVEN", "yes")
+    monkeypatch.setenv("PRIVATE", "no")
+    entry = {"command": sys.executable, "args": [SERVER], "env": {"A": "${GIVEN}"}, "repeatable": ["pid"]}
+    (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"s": entry, "off": {"disabled": True}}}))
+    (servers,) = Sources(mcp=str(tmp_path / "mcp.json")).tools()
+    tools = add, variable, pid, erase, crash = await servers.tools()
+    assert [tool.repeatable for tool in tools] == [True, False, True, False, False]
+    assert [tool for tool in tools if tool.needs_approval({})] == [erase]
+    assert variable.name.startswith("env_get")
+    assert [(await variable.call({"name": name})).content for name in ("A", "PRIVATE")] == ["yes", "unset"]
+    assert (await erase.call({})).error
+    with pytest.raises(ToolError, match="'b' is a required"):
+        await add.call({"a": 1})
+    with pytest.raises(InfrastructureError):
+        await crash.call({})
+    restarted = int((await pid.call({})).content)
+    await servers.aclose()
+    with pytest.raises(ProcessLookupError):
+        os.kill(restarted, 0)
+
+
+async def test_an_agent_uses_http_servers_that_share_names():
+    with subprocess.Popen([sys.executable, SERVER, "http"], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            entry = {"url": process.stdout.readline().strip(), "headers": {"X-Test": "1"}}
+            policy = ScriptedPolicy([[call("one_add", a=1, b=2), call("two_add", a=3, b=4)], "done"])
+            async with Agent(policy, tools=[McpServers({"mcpServers": {"one": entry, "two": entry}})]) as agent:
+                messages = (await agent.arun("?")).messages
+                assert [each["content"] for each in messages if each["role"] == "tool"] == ["3", "7"]
+                process.kill()
+                process.wait()
+                with pytest.raises(InfrastructureError):
+                    await agent.arun("?")
+        finally:
+            process.kill()
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ({}, "either a command or a url"),
+        ({"command": "x", "args": "y"}, "args"),
+        ({"command": "${WORKINGS_NOT_SET}"}, "WORKINGS_NOT_SET"),
+        ({"command": "/no/such/program"}, "No such file"),
+        (
+            {"command": sys.executable, "args": ["-c", "exit('bad token ' + 'k' * 9)"], "env": {"T": "k" * 9}},
+            r"bad token \[hidden",
+        ),
+    ],
+)
+async def test_a_bad_set_up_says_why(entry, message):
+    with pytest.raises(UsageError, match=message):
+        await McpServers({"mcpServers": {"s": entry}}).tools()
