@@ -21,19 +21,20 @@ _FINAL = re.compile(r"^[ \t#*]*final answer\b", re.IGNORECASE | re.MULTILINE)
 _PYTHON_TAGS = ("python", "py", "python3")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
-# A question, its solution for each tool that has examples, the result and the answer.
+# A question, its solution for each tool that has examples, the result and the answer. Small models box their answers
+# far more often if the examples are asked as tasks are, and answered in one fixed phrase.
 _EXAMPLES: tuple[tuple[str, dict[str, str], str, str], ...] = (
     (
         "A crate holds 24 jars. Mia buys 7 crates and breaks 5 jars. How many jars are left?",
         {"python": "jars = 7 * 24\nleft = jars - 5\nprint(left)", "calculator": "7 * 24 - 5"},
         "163",
-        r"There are \boxed{163} jars left.",
+        "163",
     ),
     (
-        "A lamp costs $18 and a desk costs 4 times as much. What do they cost together?",
-        {"python": "lamp = 18\ndesk = 4 * lamp\nprint(lamp + desk)", "calculator": "18 + 4 * 18"},
-        "90",
-        r"Together they cost \boxed{90} dollars.",
+        "A lamp costs $18 and a desk costs half as much. What do they cost together?",
+        {"python": "lamp = 18\ndesk = lamp / 2\nprint(lamp + desk)", "calculator": "18 + 18 / 2"},
+        "27.0",
+        "27",
     ),
 )
 
@@ -115,10 +116,10 @@ class CodeFence(ToolFormat):
         for question, solutions, result, answer in _EXAMPLES:
             call = ToolCall("", tool.name, {parameter: solutions[tool.name]})
             messages += [
-                {"role": "user", "content": question},
+                {"role": "user", "content": question + "\n\nPut your final answer in \\boxed{}."},
                 Turn("", "", calls=(call,)).as_message(),
                 {"role": "tool", "content": result},
-                {"role": "assistant", "content": answer},
+                {"role": "assistant", "content": f"The answer is \\boxed{{{answer}}}."},
             ]
         return messages
 
