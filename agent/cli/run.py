@@ -3,7 +3,6 @@
 import asyncio
 import signal
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -13,9 +12,9 @@ from rich.console import Console
 from workings.cli.figures import figures_table, tools_used
 from workings.cli.options import Config, Options, flags, from_environment_and_file
 from workings.cli.progress import showing
+from workings.cli.scale import Scale
 from workings.cli.terminal import plain
-from workings.runs.batch import Batch, Sitting, open_pool, sit
-from workings.runs.pool import Limits
+from workings.runs.batch import Batch, Sitting, sit
 from workings.runs.report import figures
 from workings.runs.store import Run
 from workings.runs.tasks import Layout
@@ -23,19 +22,6 @@ from workings.runs.tasks import Layout
 UNSCORED_STATUS = 3
 
 run = App(name="run", config=from_environment_and_file)
-
-
-@flags("Scale")
-@dataclass(frozen=True, kw_only=True)
-class Scale(Limits):
-    ray: Annotated[list[str] | None, Parameter(consume_multiple=(0, 1))] = None
-    """Run on a Ray cluster: the one at this address, or with no address the one that is running."""
-    ray_workers: int | None = None
-    """Worker processes. By default one for every four of the cluster's CPUs, and at least one on each node."""
-
-    @property
-    def address(self) -> str | None:
-        return None if self.ray is None else next(iter(self.ray), "auto")
 
 
 @run.default
@@ -77,10 +63,10 @@ def generate(
 
 
 async def _generate(batch: Batch, options: Options, scale: Scale) -> int:
-    if this := asyncio.current_task():
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, this.cancel)
     notes = Console(stderr=True, soft_wrap=True)
-    async with open_pool(options.build, scale, scale.address, scale.ray_workers) as pool, sit(batch, pool) as sitting:
+    async with scale.pool(options) as pool, sit(batch, pool) as sitting:
+        if this := asyncio.current_task():
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, this.cancel)
         notes.print(plain(_opening(sitting)))
         try:
             async with showing(sitting, notes):

@@ -1,11 +1,11 @@
-from .records import Group as Group
-from .records import Record as Record
-from .store import Run as Run
 from .batch import RunStopped as RunStopped
 from .batch import agenerate as agenerate
 from .batch import generate as generate
 from .exports import Choices as Choices
 from .exports import export as export
+from .records import Group as Group
+from .records import Record as Record
 from .report import figures as figures
+from .store import Run as Run
 from .tasks import Layout as Layout
 from .tasks import read_tasks as read_tasks

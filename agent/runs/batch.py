@@ -172,7 +172,7 @@ async def agenerate(
         rewards: As `Grader` takes them. By default the verifier follows from each task.
         mixed_groups: Stop once this many tasks have rollouts whose rewards differ.
         concurrency: Requests to the model at once.
-        ray: The address of a Ray cluster, or `auto`.
+        ray: The address of a Ray cluster, `auto` for the one that is running, or `local` to start one.
     """
     if ray is not None and isinstance(agent, Agent):
         raise UsageError("Each worker of a cluster makes its own agent, so pass a function that returns one.")

@@ -59,8 +59,8 @@ class Limits:
     """Episodes, counting those in tools and rewards. By default four times the concurrency."""
 
     def __post_init__(self) -> None:
-        for name, limit in vars(self).items():
-            if limit is not None and limit < 1:
+        for name in ("concurrency", "max_episodes"):
+            if (limit := getattr(self, name)) is not None and limit < 1:
                 raise UsageError(f"{name} must be 1 or more, not {limit}.")
 
     def resolve(self, policy: PolicyInfo) -> tuple[int, int]:
