@@ -210,6 +210,6 @@ graph = builder.compile(name="react", checkpointer=False)
 
 async def advance(episode: Episode) -> Step:
     """Run the graph from the episode's leaf. The budget ends it, so LangGraph's own limit is put out of reach."""
-    with headroom:
-        await graph.ainvoke({"step": episode.leaf}, {"recursion_limit": 2**31}, context=episode, stream_mode=[])
+    with headroom:  # Nothing writes to the custom stream, so choosing it spares the cost of streaming the state.
+        await graph.ainvoke({"step": episode.leaf}, {"recursion_limit": 2**31}, context=episode, stream_mode="custom")
     return episode.leaf

@@ -74,11 +74,11 @@ def _split(base_url: str) -> SplitResult:
 
 
 def _key_in_environment(url: SplitResult) -> tuple[str, str | None]:
-    names = ["WORKINGS_API_KEY"]
+    """The most specific setting comes first, so that a policy and a judge on two hosts each get their own key."""
+    names = [PROVIDER_KEYS[url.hostname]] if url.scheme == "https" and url.hostname in PROVIDER_KEYS else []
     if os.environ.get("OPENAI_BASE_URL", "").split("/")[:3] == [f"{url.scheme}:", "", url.netloc]:
         names.append("OPENAI_API_KEY")
-    if url.scheme == "https" and url.hostname in PROVIDER_KEYS:
-        names.append(PROVIDER_KEYS[url.hostname])
+    names.append("WORKINGS_API_KEY")
     if _is_loopback(url.hostname or ""):
         names += ["VLLM_API_KEY", "LLAMA_API_KEY", "OPENAI_API_KEY"]
     found = next((name for name in names if os.environ.get(name)), None)

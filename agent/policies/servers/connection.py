@@ -1,5 +1,6 @@
 """One attempt at one request to one server. A response is read as JSON objects: one, or a stream of them."""
 
+import re
 import resource
 import urllib.request
 from collections.abc import Callable
@@ -64,6 +65,7 @@ class Connection:
         except (httpx.RequestError, aiohttp.ClientError) as error:
             cause = self.address.redact(" ".join(str(error).split())) or type(error).__name__
             if isinstance(error.__cause__, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+                cause = re.sub(r"Cannot connect to host .*? ssl:.*?\[(.*)\]", r"\1", cause)
                 raise Unreachable(f"Cannot reach the server at {self.address.api}: {cause}") from None
             raise Transient(f"The server at {self.address.api} broke off its response: {cause}") from None
 

@@ -50,12 +50,14 @@ async def serve_vllm(model: str, arguments: Sequence[str] = ()) -> AsyncIterator
             start_new_session=True,
         )
     logger.warning("Starting vLLM, which can take minutes. Its log is %s", log.name)
+    started = False
     try:
         await _wait_until_ready(process, address, Path(log.name))
+        started = True
         yield address
-        if process.returncode is None:  # The log of a server that failed is worth keeping.
-            Path(log.name).unlink(missing_ok=True)
     finally:
+        if started and process.returncode is None:  # The log of a server that failed is worth keeping.
+            Path(log.name).unlink(missing_ok=True)
         assert process.stdin
         process.stdin.close()
         with suppress(ProcessLookupError):

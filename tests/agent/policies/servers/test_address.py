@@ -54,7 +54,7 @@ def test_a_providers_key_is_only_for_its_own_host(monkeypatch, url, key):
     monkeypatch.setenv("GROQ_API_KEY", "groq\n")
     assert Address.parse(url).key == key
     monkeypatch.setenv("WORKINGS_API_KEY", "ours")
-    assert Address.parse(url).key == "ours"
+    assert Address.parse(url).key == (key if key and url.startswith("https") else "ours")
     assert Address.parse(url, "given").key == "given"
 
 

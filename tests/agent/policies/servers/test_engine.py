@@ -131,3 +131,13 @@ async def test_llama_cpp_is_asked_again_when_its_stream_skips_ids(run):
 async def test_a_turn_ends_at_an_end_token_that_the_server_ran_past(run):
     trajectory, _, _ = await run(["Hi<|im_end|>and on"], "llama.cpp")
     assert trajectory.answer == "Hi"
+
+
+async def test_the_paragraphs_of_a_turn_share_its_token_limit(qwen):
+    async with (
+        Server(["On.\n\n"], kind="vllm", model=qwen) as server,
+        Agent(base_url=server.url, max_turn_tokens=30) as agent,
+        await agent.start("Hi") as branch,
+    ):
+        trajectory = await branch.advance(paragraphs=True)
+    assert (trajectory.stop_reason, trajectory.output_tokens) == ("max_tokens", 30) and len(trajectory.turns) > 1
