@@ -50,10 +50,11 @@ async def two_turns(engine, prompt, seed):
 
 @pytest.mark.parametrize("kind", POOLED | ONE_AT_A_TIME)
 async def test_logprobs_agree_with_a_forward_pass(kind, tmp_path, caplog):
+    caplog.set_level("INFO", "workings")
     model = tiny_model(kind, **(POOLED | ONE_AT_A_TIME)[kind])
     engine = EmbeddedEngine(save(model, tmp_path), dtype="float32", cache_gib=0.01)
     ids = random.Random(0).choices(range(1, 300), k=70)
     prompts = [ids[:35], ids[:35], ids[:36], ids[:34] + ids[50:], ids[60:], ids[:1]][: 6 if kind in POOLED else 2]
     episodes = await asyncio.gather(*(two_turns(engine, prompt, seed) for seed, prompt in enumerate(prompts)))
     assert max(logprob_error(model, *turn) for episode in episodes for turn in episode) < 1e-3
-    assert ("one request at a time" in caplog.text) == (kind in ONE_AT_A_TIME)
+    assert ("cannot run" in caplog.text) == ("one request at a time" in caplog.text) == (kind in ONE_AT_A_TIME)
