@@ -8,10 +8,14 @@ unbroken ones their ids, mends the broken ones and spells them out as ordinary t
 import json
 import re
 import secrets
+from array import array
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
+
+from tokenizers import AddedToken, Tokenizer
+from tokenizers.decoders import DecodeStream
 
 from workings.errors import UsageError
 
@@ -27,8 +31,6 @@ class ChatTokenizer:
     """Wraps one of transformers' tokenizers, and leaves it as it was."""
 
     def __init__(self, tokenizer: Any, stop_ids: Iterable[int] = ()) -> None:
-        from tokenizers import AddedToken, Tokenizer
-
         self._source = tokenizer
         self._backend = backend = tokenizer.backend_tokenizer
         self.template = str(tokenizer.chat_template)
@@ -49,7 +51,7 @@ class ChatTokenizer:
             [AddedToken(names[id], **{flag: getattr(token, flag) for flag in flags}) for id, token in added.items()]
         )
         self._true_ids = {self._encoder.token_to_id(name): id for id, name in names.items()}
-        self._encode_piece = lru_cache(maxsize=4096)(self._encode_new_piece)
+        self._encode_piece = lru_cache(maxsize=2048)(self._encode_new_piece)
 
     @classmethod
     def load(cls, name: str) -> "ChatTokenizer":
@@ -101,11 +103,11 @@ class ChatTokenizer:
                 start = token.start()
         return (*ids, *self._encode_piece(text[start:]))
 
-    def _encode_new_piece(self, text: str) -> tuple[int, ...]:
+    def _encode_new_piece(self, text: str) -> Sequence[int]:
         text = self.control_pattern.sub(lambda token: self._alias + token[0], text).replace(self._break, "")
         # Half of a surrogate pair is not text to the tokenizer.
-        encoding = self._encoder.encode(text.encode(errors="replace").decode(), add_special_tokens=False)
-        return tuple(self._true_ids.get(id, id) for id in encoding.ids)
+        ids = self._encoder.encode(text.encode(errors="replace").decode(), add_special_tokens=False).ids
+        return array("I", map(self._true_ids.get, ids, ids))
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._backend.decode(ids, skip_special_tokens=False))
@@ -118,10 +120,12 @@ class Decoder:
     """Turns ids into text one at a time. The bytes of an unfinished character wait for the rest."""
 
     def __init__(self, backend: Any) -> None:
-        from tokenizers.decoders import DecodeStream
-
         self._backend = backend
         self._stream = DecodeStream(skip_special_tokens=False)
 
     def step(self, id: int) -> str:
-        return self._stream.step(self._backend, id) or ""
+        try:
+            return self._stream.step(self._backend, id) or ""
+        except Exception:  # Bytes that are not UTF-8 can change text already given out, and it has no class for that.
+            self._stream = DecodeStream(skip_special_tokens=False)
+            return self._stream.step(self._backend, id) or ""

@@ -26,7 +26,7 @@ _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _EXAMPLES: tuple[tuple[str, dict[str, str], str, str], ...] = (
     (
         "A crate holds 24 jars. Mia buys 7 crates and breaks 5 jars. How many jars are left?",
-        {"python": "jars = 7 * 24\nleft = jars - 5\nprint(left)", "calculator": "7 * 24 - 5"},
+        {"python": "bought = 7 * 24\nleft = bought - 5\nprint(left)", "calculator": "7 * 24 - 5"},
         "163",
         "163",
     ),
@@ -124,7 +124,8 @@ class CodeFence(ToolFormat):
         return messages
 
     def _write_result(self, content: str) -> str:
-        return f"Output:\n{content.rstrip()}"
+        # Without the question, small models take a result for a new topic and ramble.
+        return f"{_fenced('output', content.rstrip())}\nWhat is the answer?"
 
 
 def _python(tools: Tools) -> ToolSpec | None:

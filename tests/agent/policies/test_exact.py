@@ -362,3 +362,20 @@ def test_loading_does_not_import_torch(saved):
     code = "from workings.policies.exact import *; from workings.policies.template import *; import sys\n"
     code += "ChatTemplate(ChatTokenizer.load(sys.argv[1])); sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code, saved["qwen3"][1]], check=True)
+
+
+@pytest.mark.parametrize("name", ["qwen3", "mistral_7b_v0_3", "smollm2"])
+@given(ids=st.lists(st.integers(0, 400), max_size=40), paragraphs=st.booleans())
+def test_any_ids_at_all_are_kept(name, saved, templates, ids, paragraphs):
+    """Broken UTF-8, stray control tokens and ids past the vocabulary, as a model with padded embeddings can sample."""
+    stop_ids = templates[name].stop_ids
+    ids = [*(id for id in ids if id not in stop_ids), min(stop_ids)]
+    policy = ExactPolicy(ScriptedEngine(*saved[name], [ids]))
+
+    async def sample():
+        root = Step.root([{"role": "user", "content": "Go \ud800."}], TOOLS)
+        turn = await policy.sample(Request(root, Sampling(), 0, paragraphs, lambda delta: None))
+        return await policy.paragraphs(root.child(0, turn=turn))
+
+    kept = sampled(Trajectory(asyncio.run(sample())[-1]))
+    assert kept == ids[: len(kept)] and (paragraphs or kept == ids)
