@@ -77,6 +77,7 @@ class Connection:
             if (size := size + len(chunk)) > MAX_RESPONSE_BYTES:
                 raise Transient(f"The server at {self.address.api} sent over {MAX_RESPONSE_BYTES >> 20} MiB.")
             pending += chunk
+            by_line = by_line or (response.is_success and pending.startswith(b"data:"))  # Not every stream is labelled.
             if by_line and b"\n" in chunk:
                 *lines, pending = pending.split(b"\n")
                 for line in lines:

@@ -75,6 +75,12 @@ async def test_calls_without_indexes_or_distinct_ids_are_kept_apart():
     assert len({call.id for call in trajectory.calls}) == 3
 
 
+async def test_a_stream_is_read_even_if_unasked_and_unlabelled():
+    text = 'data: {"choices": [{"delta": {"content": "Hi"}}]}\n\ndata: [DONE]\n\n'
+    trajectory, _ = await run([web.Response(text=text)])
+    assert trajectory.answer == "Hi"
+
+
 async def test_a_token_budget_runs_out_where_the_server_reports_no_usage():
     call = {"content": "word " * 100, "tool_calls": [{"function": {"name": "now", "arguments": "{}"}}]}
     trajectory, bodies = await run(lambda ask: events(call), max_tokens=200)
