@@ -5,6 +5,7 @@ same agent from them. Each can come from a flag, from `WORKINGS_NAME` in the env
 """
 
 import os
+import re
 import shlex
 import tomllib
 from collections.abc import Awaitable, Callable
@@ -12,7 +13,6 @@ from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 
 import msgspec
 from cyclopts import App, ArgumentCollection, Parameter
@@ -33,6 +33,8 @@ from workings.tools.toolbox import ToolLike
 
 if TYPE_CHECKING:
     from workings.tools.interpreter import PythonTool
+
+_ADDRESS = re.compile(r"^(\s*https?://)(?:[^/]*@)?([^?\s]*)(?:\?\S*)?", re.IGNORECASE)
 
 Config = Annotated[Path | None, Parameter(help="A TOML file of options, named as their flags are.")]
 
@@ -58,6 +60,10 @@ class ModelOptions:
     """More flags for the vLLM server that is started, in one quoted string."""
     tokenizer: str | None = None
     """A Hugging Face name or folder, where the model's name does not lead to its tokenizer."""
+    device: str | None = None
+    """Where the embedded engine runs, such as cuda:1. By default CUDA if there is one."""
+    dtype: str | None = None
+    """The precision of the embedded engine, or of the vLLM that is started, such as bfloat16."""
     request_timeout: float | None = None
     """Seconds of silence after which a request is tried again. By default it follows the server's pace."""
     retries: int = 6
@@ -71,18 +77,20 @@ class ModelOptions:
             engine=self.engine,
             engine_args=self._engine_words(),
             tokenizer=self.tokenizer,
+            device=self.device,
+            dtype=self.dtype,
             timeout=self.request_timeout,
             retries=self.retries,
         )
 
-    def without_secrets(self) -> Self:
+    def without_keys(self) -> Self:
         words, kept = iter(self._engine_words()), []
         for word in words:
             if word.partition("=")[0].replace("_", "-") not in ("--api-key", "--hf-token"):
                 kept.append(word)
             elif "=" not in word:
                 next(words, None)
-        return replace(self, base_url=tuple(map(_public, self.base_url)), engine_args=shlex.join(kept))
+        return replace(self, engine_args=shlex.join(kept))
 
     def _engine_words(self) -> list[str]:
         try:
@@ -155,14 +163,20 @@ class Options:
 
     def as_json(self) -> dict[str, Any]:
         """For a run's record."""
-        judge, scorer = self.rewards.judge_base_url, self.strategy.scorer_url
-        public = replace(
-            self,
-            model=self.model.without_secrets(),
-            rewards=replace(self.rewards, judge_base_url=judge and _public(judge)),
-            strategy=self.strategy.model_copy(update={"scorer_url": scorer and _public(scorer)}),
-        )
-        return dict(msgspec.to_builtins(public, enc_hook=lambda model: model.model_dump()))
+        public = replace(self, model=self.model.without_keys())
+        groups = msgspec.to_builtins(public, enc_hook=lambda model: model.model_dump())
+        return {group: {name: _public(value) for name, value in each.items()} for group, each in groups.items()}
+
+    def fixed(self) -> dict[str, Any]:
+        """What a resumed run may not change, and a kit does not show."""
+        strategy = self.strategy
+        return {
+            "dtype": self.model.dtype,
+            "tokenizer": self.model.tokenizer,
+            "judge_model": self.rewards.judge_model,
+            "scorer": strategy.scorer,
+            "scorer_kind": strategy.scorer_kind,
+        }
 
     def build(self) -> Kit:
         """The agent, grader and strategy. Nothing is loaded or contacted yet. End with `await kit.aclose()`."""
@@ -231,9 +245,11 @@ def _tool(name: str, interpreter: "PythonTool") -> ToolLike:
     return built_in[name] if name in built_in else load(name)
 
 
-def _public(url: str) -> str:
-    """An address without its query, where some servers take their key."""
-    return urlsplit(url)._replace(query="").geturl()
+def _public(value: object) -> object:
+    """An option's value, with no password or query in its addresses: some servers take their key there."""
+    if isinstance(value, list | tuple):
+        return [_public(each) for each in value]
+    return _ADDRESS.sub(r"\1\2", value) if isinstance(value, str) else value
 
 
 def from_environment_and_file(app: App, commands: tuple[str, ...], arguments: ArgumentCollection) -> None:

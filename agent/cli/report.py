@@ -7,6 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter
 from rich.console import Console
 
+from workings.cli.curve import scaling_view
 from workings.cli.figures import figures_table
 from workings.errors import UsageError
 from workings.runs.report import figures, find_rollout
@@ -44,3 +45,5 @@ def report(
         for run in opened:
             console.print(rollout_view(find_rollout(run, task, sample)), "")
     console.print(figures_table(results))
+    if scaling := scaling_view(results):
+        console.print(scaling)

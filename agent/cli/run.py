@@ -51,9 +51,8 @@ def generate(
         mixed_groups: Dynamic sampling: stop once this many tasks have rollouts whose rewards differ.
     """
     options = options or Options()
-    fixed = {"scorer": options.strategy.scorer, "judge_model": options.rewards.judge_model}
-    fixed |= {"scorer_kind": options.strategy.scorer_kind, "tokenizer": options.model.tokenizer}
-    batch = Batch(tasks, out, samples, limit, seed, mixed_groups, layout or Layout(), options.as_json(), fixed)
+    layout = layout or Layout()
+    batch = Batch(tasks, out, samples, limit, seed, mixed_groups, layout, options.as_json(), options.fixed())
     try:
         unscored = asyncio.run(_generate(batch, options, scale or Scale()))
     except asyncio.CancelledError:

@@ -3,6 +3,8 @@ from .batch import agenerate as agenerate
 from .batch import generate as generate
 from .exports import Choices as Choices
 from .exports import export as export
+from .labels import alabel as alabel
+from .labels import label as label
 from .records import Group as Group
 from .records import Record as Record
 from .report import figures as figures

@@ -17,7 +17,7 @@ from workings.policies.base import Policy, PolicyInfo, Request, Sampling
 from workings.rewards.grader import Grader
 from workings.strategies.base import Strategy
 from workings.strategies.single import React
-from workings.trace import Trajectory, Turn
+from workings.trace import Step, Trajectory, Turn
 
 T = TypeVar("T")
 
@@ -56,16 +56,18 @@ class Limits:
     concurrency: int | None = None
     """Requests to the model. By default 256 for vLLM and SGLang, and 32 otherwise."""
     max_episodes: int | None = None
-    """Episodes, counting those in tools and rewards. By default four times the concurrency."""
+    """Episodes, counting those in tools and rewards. By default four times the concurrency, or equal to it under a
+    time budget, which a wait for the model would use up."""
 
     def __post_init__(self) -> None:
         for name in ("concurrency", "max_episodes"):
             if (limit := getattr(self, name)) is not None and limit < 1:
                 raise UsageError(f"{name} must be 1 or more, not {limit}.")
 
-    def resolve(self, policy: PolicyInfo) -> tuple[int, int]:
+    async def resolve(self, agent: Agent) -> tuple[int, int]:
+        policy = await agent.policy.describe(agent.sampling)
         slots = self.concurrency or (_BATCHING_SLOTS if policy.engine in ("vllm", "sglang") else _OTHER_SLOTS)
-        return slots, self.max_episodes or _EPISODES_PER_SLOT * slots
+        return slots, self.max_episodes or slots * (1 if agent.budget.seconds else _EPISODES_PER_SLOT)
 
 
 class Pool(Protocol):
@@ -100,8 +102,7 @@ class LocalPool:
         self._running = 0
 
     async def open(self) -> None:
-        agent = self._kit.agent
-        self.slots, self.capacity = self._limits.resolve(await agent.policy.describe(agent.sampling))
+        self.slots, self.capacity = await self._limits.resolve(self._kit.agent)
         self.gate = asyncio.Semaphore(self.slots)
 
     def has_room(self) -> bool:
@@ -154,6 +155,9 @@ class _Seat:
 
     async def describe(self, sampling: Sampling) -> PolicyInfo:
         return await self._policy.describe(sampling)
+
+    async def paragraphs(self, step: Step) -> list[Step]:
+        return await self._policy.paragraphs(step)
 
     async def aclose(self) -> None:
         pass

@@ -1,21 +1,24 @@
 """A run's figures, as plain data that `json.dumps` takes. Showing them is someone else's job."""
 
+from dataclasses import asdict
 from typing import Any
 
 from workings.errors import UsageError
 from workings.rewards.groups import mixed
 from workings.runs.records import Record
+from workings.runs.scaling import Curve
 from workings.runs.store import Run
 from workings.runs.tally import Tally, ratio
 
 
 def figures(run: Run) -> dict[str, Any]:
     """One pass over the run, in flat memory."""
-    tally = Tally()
+    tally, curve = Tally(), Curve(run.manifest.samples)
     tasks = mixed_groups = 0
     for group in run.groups():
         tasks += 1
         mixed_groups += mixed([record.reward for record in group.records])
+        curve.add(group.records)
         for record in group.records:
             tally.add(record)
     manifest = run.manifest
@@ -36,6 +39,7 @@ def figures(run: Run) -> dict[str, Any]:
         **tally.figures(),
         "seconds": round(manifest.seconds, 3),
         "tokens_per_second": ratio(tally.totals["tokens"], manifest.seconds),
+        "scaling": [asdict(point) for point in curve.points()],
     }
 
 

@@ -13,7 +13,7 @@ from workings.errors import UsageError
 from workings.runs.files import encode
 from workings.runs.log import exclusive
 from workings.runs.records import Manifest
-from workings.runs.store import MANIFEST, TASKS, Run, write_manifest
+from workings.runs.store import MANIFEST, ROLLOUTS, TASKS, Run, write_manifest
 from workings.task import Task
 
 _ELSEWHERE = "Run it as before, or give another --out."
@@ -35,7 +35,8 @@ def claim(folder: Path) -> Iterator[Run | None]:
             run = Run(folder) if (folder / MANIFEST).exists() else None
             for draft in drafts:
                 draft.unlink()
-            yield run
+            # A run that never got as far as a rollout, as with a mistyped model, binds nobody to its settings.
+            yield run if run and (folder / ROLLOUTS).exists() and (folder / ROLLOUTS).stat().st_size else None
         finally:
             if made:
                 with suppress(OSError):  # It goes only if the run never started.

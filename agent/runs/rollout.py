@@ -56,19 +56,14 @@ async def roll_out(position: int, task: Task, sample: int, run_seed: int, kit: K
     """Generate and score one rollout. Its seed does not depend on the order of work or on the attempt."""
 
     async def verify(trajectory: Trajectory) -> float:
-        score = await kit.grader.score(task, trajectory)
-        if score is None:
-            raise UsageError(f"Search guided by the verifier needs an answer key, and the task {task.id} has none.")
-        if score.reward is None:
-            raise InfrastructureError(score.reason)
-        return score.reward
+        return (await verdict_on(task, trajectory, kit)).reward or 0.0
 
     strategy = kit.strategy if isinstance(kit.strategy, Strategy) else kit.strategy(verify)
     outcome = await strategy.arun(
         kit.agent,
         prompt_of(task, kit.grader.instruction(task)),
         seed=derive_seed(run_seed, task.id, sample),
-        tools=[SchemaTool.declare(function) for function in task.functions] or None,
+        tools=declared_tools(task),
     )
     started = time.monotonic()
     score = await kit.grader.score(task, outcome.trajectory)
@@ -80,6 +75,21 @@ async def roll_out(position: int, task: Task, sample: int, run_seed: int, kit: K
 async def score_again(record: Record, kit: Kit) -> Score | None:
     assert record.trajectory is not None
     return await kit.grader.score(record.task, record.trajectory)
+
+
+async def verdict_on(task: Task, trajectory: Trajectory, kit: Kit) -> Score:
+    """A score that is right or wrong, for work that cannot go on without one."""
+    score = await kit.grader.score(task, trajectory)
+    if score is None:
+        raise UsageError(f"The verifier needs an answer key, and the task {task.id} has none.")
+    if score.reward is None:
+        raise InfrastructureError(score.reason)
+    return score
+
+
+def declared_tools(task: Task) -> list[SchemaTool] | None:
+    """The task's own functions, if it has any: they stand in for the agent's tools."""
+    return [SchemaTool.declare(function) for function in task.functions] or None
 
 
 def prompt_of(task: Task, instruction: str) -> list[Message]:

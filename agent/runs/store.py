@@ -25,8 +25,9 @@ T = TypeVar("T")
 
 MANIFEST = "run.json"
 TASKS = "tasks.jsonl"
+ROLLOUTS = "rollouts.jsonl"
 SideLogName = Literal["scores", "labels", "annotations"]
-_OWN_FILES = {MANIFEST, TASKS, *(f"{name}.jsonl" for name in ("rollouts", *get_args(SideLogName)))}
+_OWN_FILES = {MANIFEST, TASKS, ROLLOUTS, *(f"{name}.jsonl" for name in get_args(SideLogName))}
 
 _line = msgspec.json.Decoder(Line)
 _task = msgspec.json.Decoder(Task)
@@ -91,7 +92,7 @@ class Run:
 
     @cached_property
     def rollouts(self) -> Log:
-        return Log(self.folder / "rollouts.jsonl", self.manifest.tasks)
+        return Log(self.folder / ROLLOUTS, self.manifest.tasks)
 
     @cached_property
     def scores(self) -> SideLog[Score]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from workings.errors import UsageError
 from workings.runs.tasks.columns import Row, is_blank
+from workings.runs.tasks.rows import LocalNumber
 from workings.task import Key
 from workings.trace import Message
 
@@ -31,7 +32,7 @@ def structure(value: Any) -> Any:
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
         with suppress(ValueError, RecursionError):
             return json.loads(value)
-    return value.tolist() if hasattr(value, "tolist") else value
+    return value
 
 
 def messages_of(question: Any) -> list[Message]:
@@ -60,7 +61,11 @@ def _message(turn: Mapping[str, Any]) -> Message:
 
 def golds_of(answer: Any) -> tuple[str, ...]:
     """The accepted answers. GSM8K's follows `####`; SQuAD and Search-R1 keep theirs in an object."""
-    answer = answer.tolist() if hasattr(answer, "tolist") else answer
+    if isinstance(answer, LocalNumber):
+        raise UsageError(
+            f"the comma in the answer {answer!r} could mark decimals, thousands or a list. "
+            "Write decimals with a point, thousands with nothing, and a list with a space after each comma."
+        )
     if isinstance(answer, Mapping):
         answer = next((answer[key] for key in ("target", "text", "answer") if key in answer), answer)
     answers = answer if isinstance(answer, list | tuple) else [answer]

@@ -1,6 +1,5 @@
 """Streams the rows of a file or data set, each with the place that a message should name."""
 
-import codecs
 import csv
 import gzip
 import json
@@ -9,6 +8,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
+from types import SimpleNamespace
 from typing import IO, Any
 
 from workings.errors import UsageError
@@ -21,6 +21,11 @@ _TITLE_LINES = 50
 _WRAPPERS = ("data", "tasks", "rows", "examples", "questions", "items")
 _KINDS = ".jsonl, .json, .csv, .tsv or .parquet"
 _HUB_NAME = re.compile(r"\w[\w-]*(/\w[\w.-]*)?")
+_DECIMAL_COMMA = re.compile(r"-?[\d.]+,\d+")
+
+
+class LocalNumber(str):
+    """A cell such as `3,5` between semicolons: a decimal where spreadsheets write those, and else a list."""
 
 
 def read_rows(source: str | Path, is_header: IsHeader, split: str | None = None, subset: str | None = None) -> Rows:
@@ -51,9 +56,8 @@ def numbered(rows: Iterable[Any], unit: str) -> Rows:
     return ((f"{unit} {number}", row) for number, row in enumerate(rows, 1))
 
 
-def _open(path: Path, mode: str = "rt") -> IO[Any]:
-    opener: Callable[..., IO[Any]] = gzip.open if path.suffix.lower() == ".gz" else open  # type: ignore[assignment]
-    return opener(path, mode, encoding="utf-8-sig" if mode == "rt" else None)
+def _open(path: Path) -> IO[str]:
+    return (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig")
 
 
 def _json(path: Path) -> Rows:
@@ -102,9 +106,10 @@ def _json_array(path: Path) -> Rows:
     import ijson
 
     read = 0
-    with _open(path, "rb") as file:
+    with _open(path) as file:
+        as_bytes = SimpleNamespace(read=lambda size: file.read(size).encode())
         try:
-            for read, row in enumerate(ijson.items(codecs.EncodedFile(file, "utf-8", "utf-8-sig"), "item"), 1):
+            for read, row in enumerate(ijson.items(as_bytes, "item"), 1):
                 yield f"{path}, item {read}", row
         except ijson.JSONError as error:
             problem = " ".join(str(error).split()).removesuffix(" (right here) ------^")
@@ -158,7 +163,11 @@ def _cells(header: list[str], cells: list[str], delimiter: str, place: str) -> d
             f"{place}: the row has {len(cells)} cells and the header has {len(header)}. "
             f"A cell that holds {delimiter!r} needs double quotes around it."
         )
-    return {name: cell for name, cell in zip(header, cells, strict=False) if name}
+    row = {name: cell for name, cell in zip(header, cells, strict=False) if name}
+    return {
+        name: LocalNumber(cell) if delimiter == ";" and _DECIMAL_COMMA.fullmatch(cell) else cell
+        for name, cell in row.items()
+    }
 
 
 def _parquet(path: Path) -> Rows:

@@ -1,0 +1,27 @@
+import importlib.util
+
+import pytest
+
+from support.batch import contents, lines_written, start, wait_for_lines, write_sums
+from support.cluster import two_nodes
+from support.server import spawn
+from workings import Agent
+from workings.runs import generate
+from workings.tools import calculator, python
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs the ray extra")
+def test_a_node_is_killed_in_mid_run_and_the_rollouts_are_those_of_a_local_run(tmp_path):
+    tasks, out = write_sums(tmp_path / "tasks.jsonl", 60), tmp_path / "ray"
+    with spawn("support.batch:solve", delay=0.05) as url, two_nodes() as nodes:
+        flags = ["--base-url", url, "--sandbox", "local", "--concurrency", 2, "--ray", nodes.address]
+        with start("run", tasks, "--out", out, *flags, env=nodes.env) as process:
+            wait_for_lines(out, 4, process)
+            nodes.kill_second()
+            written = lines_written(out)
+            said = process.stdout.read()
+        assert process.returncode == 0, said
+        with Agent(base_url=url, tools=[python("local"), calculator]) as agent:
+            generate(agent, tasks, tmp_path / "local")
+    assert written < lines_written(out) == 60
+    assert contents(out) == contents(tmp_path / "local")
