@@ -19,14 +19,15 @@ from workings.sandboxes.wire import Message
 
 # fmt: off
 WORKER = (
-    "cells", "clock", "errors", "folders", "gate", "guest", "home", "landlock", "limits", "linux", "patches",
-    "process", "seccomp", "supervisor", "usage", "warden", "wire", "worker", "zygote",
+    "cells", "clock", "errors", "folders", "gate", "guest", "home", "landlock", "limits", "linux", "output",
+    "patches", "process", "seccomp", "supervisor", "usage", "warden", "wire", "worker", "zygote",
 )
 # fmt: on
 
 # All that the worker's environment holds, beside an image's own settings. None of it comes from the host's.
 _ENVIRONMENT = {
     "LANG": "C.UTF-8",
+    "USER": "sandbox",
     "PYTHONHASHSEED": "0",
     "PYTHONUTF8": "1",
     "PYTHONUNBUFFERED": "1",
@@ -54,7 +55,7 @@ async def start_docker(options: Options) -> Connection:
     with theirs:
         helper = subprocess.Popen(
             [sys.executable, "-P", "-m", "workings.sandboxes.container"],
-            stdin=theirs,
+            stdin=theirs.fileno(),
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             env=environment,
@@ -85,8 +86,8 @@ async def start_local(options: Options) -> Connection:
     with theirs:
         worker = subprocess.Popen(
             [sys.executable, *_arguments()],
-            stdin=theirs,
-            stdout=theirs,
+            stdin=theirs.fileno(),
+            stdout=theirs.fileno(),
             stderr=subprocess.PIPE,
             cwd="/",
             env=_ENVIRONMENT | {"PATH": f"{os.path.dirname(sys.executable)}:/usr/local/bin:/usr/bin:/bin"},

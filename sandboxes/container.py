@@ -119,7 +119,10 @@ def _image(client: docker.DockerClient, image: str | None, packages: list[str]) 
             client.images.build(fileobj=_tar(context), custom_context=True, tag=tag, buildargs=arguments, forcerm=True)
         except BuildError as error:
             log = "".join(str(line.get("stream", "")) for line in error.build_log if isinstance(line, dict))
-            raise SetupError(f"The sandbox's image could not be built: {error.msg}\n{log[-600:]}".strip()) from error
+            raise SetupError(
+                f"The sandbox's image could not be built: {error.msg}\n{log[-600:].strip()}\n"
+                "Without a network, name an image that Docker already has, or choose the local sandbox."
+            ) from error
     return tag
 
 

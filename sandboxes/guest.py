@@ -9,6 +9,7 @@ import resource
 import signal
 import socket
 import sys
+import time
 from typing import NoReturn
 
 from workings.sandboxes import cells, home, landlock, linux, patches, usage, wire
@@ -93,6 +94,10 @@ class Guest:
             return None
         finally:
             os.close(fds[0])
+
+    def _pause(self, request: Message, fds: list[int]) -> Message:
+        time.sleep(0.02)
+        return {}
 
     def _diverge(self, request: Message, fds: list[int]) -> Message:
         self._attach(fds[0])

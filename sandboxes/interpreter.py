@@ -19,7 +19,7 @@ from workings.sandboxes.limits import CHUNK_BYTES, MB, Limits
 from workings.sandboxes.result import STATE_LOST, Result, read_result
 from workings.sandboxes.wire import Message
 
-MAX_CODE_CHARS = 8 * MB
+MAX_CODE_CHARS = 32 * MB
 
 _keys = itertools.count()
 

@@ -52,6 +52,7 @@ _PATCHES: dict[str, Callable[[Any, int], None]] = {
     "tempfile": _seed_tempfile,
     "_multiprocessing": _unnamed_semaphores,
     "multiprocessing": _fork_workers,
+    "multiprocessing.heap": lambda module, seed: module.Arena._dir_candidates.clear(),  # Again /dev/shm.
 }
 
 

@@ -9,10 +9,11 @@ from contextlib import suppress
 
 from workings.sandboxes import usage, wire
 from workings.sandboxes.errors import SandboxError
-from workings.sandboxes.limits import MAX_OUTPUT_BYTES, MB
+from workings.sandboxes.limits import MB
 from workings.sandboxes.wire import Message
 
 _MAX_REPLY_BYTES = 8 * MB
+_SIGNALS = {number.value: number.name for number in signal.Signals}
 _unreaped: dict[int, "Process"] = {}
 
 
@@ -71,6 +72,13 @@ class Process:
                 return Process(pid, channel)
         channel.close()
         return None
+
+    async def ending(self) -> str:
+        """How it ended, as the rest of a sentence."""
+        status = await self.exited
+        if self.garbled:
+            return "wrote to a file descriptor that belongs to the sandbox"
+        return f"exited with status {status}" if status >= 0 else f"crashed ({_SIGNALS.get(-status, -status)})"
 
     def signal(self, number: int) -> None:
         """Signal the whole group, unless its number may have passed to another."""
@@ -147,55 +155,3 @@ class Zygote:
         if (copy := self._process.adopt(reply, ours)) is None:
             raise SandboxError(f"no interpreter could be started ({(reply or {}).get('failed', 'the worker ended')})")
         return copy
-
-
-class Output:
-    """A pipe for all that a group prints. The start and the end are kept, and the middle is only counted."""
-
-    def __init__(self, max_bytes: int) -> None:
-        self._fd, self.write_end = os.pipe()
-        self._max_bytes = max_bytes
-        self._kept = bytearray()
-        self._total = 0
-        self._loop = asyncio.get_running_loop()
-        os.set_blocking(self._fd, False)
-        self._loop.add_reader(self._fd, self._read)
-
-    @property
-    def flooded(self) -> bool:
-        return self._total > MAX_OUTPUT_BYTES
-
-    def take(self) -> tuple[str, bool]:
-        """What has been printed since the last call, and whether any was cut."""
-        while self._read() and not self.flooded:
-            pass
-        kept, half, cut = self._kept, self._max_bytes // 2, self._total - len(self._kept)
-        if self.flooded:  # Where it had got to is a matter of timing, and so would not repeat.
-            kept[half:] = b"\n[output cut]\n"
-        elif cut:
-            kept[half:half] = b"\n[output cut: %d bytes left out; the output limit is %d]\n" % (cut, self._max_bytes)
-        self._kept, self._total = bytearray(), 0
-        return kept.decode(errors="replace"), cut > 0
-
-    def discard(self) -> None:
-        """Empty the pipe of what a stopped flood has left in it."""
-        while self._read():
-            pass
-        self.take()
-
-    def close(self) -> None:
-        self._loop.remove_reader(self._fd)
-        os.close(self._fd)
-
-    def _read(self) -> bool:
-        try:
-            data = os.read(self._fd, wire.READ_BYTES)
-        except BlockingIOError:
-            return False
-        if not data:
-            self._loop.remove_reader(self._fd)
-        self._total += len(data)
-        self._kept += data
-        if (excess := len(self._kept) - self._max_bytes) > 0:
-            del self._kept[self._max_bytes // 2 : self._max_bytes // 2 + excess]
-        return bool(data)

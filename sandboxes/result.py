@@ -1,8 +1,8 @@
 """What a cell did, in words that a model can act on and that come out the same when the cell is run again."""
 
 import re
-import signal
 from dataclasses import dataclass
+from typing import Any
 
 from workings.sandboxes.limits import MAX_DEPTH, MAX_FILES, MAX_OUTPUT_BYTES, MB, Limit, Limits
 from workings.sandboxes.wire import Message
@@ -10,7 +10,6 @@ from workings.sandboxes.wire import Message
 STATE_LOST = "The interpreter was restarted: its variables and imports are lost, and its files are kept."
 
 _ADDRESS = re.compile(r"(?<= at 0x)[0-9a-fA-F]{6,16}(?=[>,;:])")
-_SIGNALS = {-number: number.name for number in signal.Signals}
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,8 +32,8 @@ class Result:
 
 def read_result(reply: Message, limits: Limits, seconds: float) -> Result:
     """The result for the supervisor's account of a cell."""
-    stopped_for, lost = reply["stopped_for"], "status" in reply
-    limit = stopped_for or reply.get("limit") or ("output" if reply["cut"] else None)
+    stopped_for, lost = reply["stopped_for"], "ending" in reply
+    limit: Any = stopped_for or reply.get("limit") or ("output" if reply["cut"] else None)
     if stopped_for == "interrupt":
         limit, lines = None, ["The cell was interrupted."]
     elif stopped_for:
@@ -43,7 +42,7 @@ def read_result(reply: Message, limits: Limits, seconds: float) -> Result:
         if limit == "disk":
             lines.append("The newest files were deleted.")
     elif lost:
-        lines = [f"The interpreter {_ending(reply)}."]
+        lines = [f"The interpreter {reply['ending']}."]
     elif reply["error"] is not None:
         lines = [reply["error"]]
         if reply["limit"]:
@@ -54,7 +53,7 @@ def read_result(reply: Message, limits: Limits, seconds: float) -> Result:
     return Result(reply["output"], "\n".join([*lines, STATE_LOST] if lost else lines), limit, lost)
 
 
-def _name(limit: Limit | None, limits: Limits, seconds: float) -> str:
+def _name(limit: Limit, limits: Limits, seconds: float) -> str:
     sizes = {
         "time": f"{seconds:g} s",
         "memory": f"{limits.memory_mb} MB",
@@ -62,11 +61,4 @@ def _name(limit: Limit | None, limits: Limits, seconds: float) -> str:
         "disk": f"{limits.disk_mb} MB, {MAX_FILES} files and {MAX_DEPTH} nested folders",
         "output": f"{MAX_OUTPUT_BYTES // MB} MB",
     }
-    return f"the {'process' if limit == 'processes' else limit} limit of {sizes[str(limit)]}"
-
-
-def _ending(reply: Message) -> str:
-    if reply["garbled"]:
-        return "wrote to a file descriptor that belongs to the sandbox"
-    status = reply["status"]
-    return f"exited with status {status}" if status >= 0 else f"crashed ({_SIGNALS.get(status, f'signal {-status}')})"
+    return f"the {'process' if limit == 'processes' else limit} limit of {sizes[limit]}"

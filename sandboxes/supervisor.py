@@ -23,6 +23,7 @@ from workings.sandboxes.warden import Gone, Shared, Warden
 from workings.sandboxes.wire import Message
 
 _TICK_SECONDS = 0.02
+_TICKS_BETWEEN_OOM_COUNTS = 50
 _UIDS = range(10_000, 60_000)  # Within the 65,536 that a rootless engine maps.
 
 
@@ -37,6 +38,7 @@ class Supervisor(asyncio.Protocol):
         self._wardens: dict[int, Warden] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._decoder = wire.Decoder()
+        self._ticks = itertools.count()
         self._host_is_there = True
 
     async def serve(self, listener: int | None) -> None:
@@ -75,6 +77,9 @@ class Supervisor(asyncio.Protocol):
         slow = {warden: job for warden, job in jobs.items() if job.seen and job.process.connected}
         for job in jobs.values():
             job.seen = True
+            job.output.poll()
+        if next(self._ticks) % _TICKS_BETWEEN_OOM_COUNTS == 0:
+            self._shared.oom_kills = usage.oom_kills()
         groups = usage.census() if slow else {}
         for warden, job in slow.items():
             warden.look(job, groups[job.process.pid])

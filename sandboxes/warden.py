@@ -5,6 +5,7 @@ The whole group is stopped between requests, so only interpreters with a request
 
 import asyncio
 import os
+import shutil
 import signal
 import socket
 from collections.abc import Sequence
@@ -19,7 +20,8 @@ from workings.sandboxes.home import HOME
 from workings.sandboxes.landlock import Landlock
 from workings.sandboxes.limits import MB, Limits
 from workings.sandboxes.linux import acting_as
-from workings.sandboxes.process import Output, Process, Zygote
+from workings.sandboxes.output import Output
+from workings.sandboxes.process import Process, Zygote
 from workings.sandboxes.wire import Message
 
 _GRACE_SECONDS = 0.3
@@ -42,7 +44,7 @@ class Shared:
     by_group: dict[int, "Warden"] = field(default_factory=dict)
     jobs: dict["Warden", "Job"] = field(default_factory=dict)
     oom_kills: int = field(default_factory=usage.oom_kills)
-    """How many of the kernel's kills have been accounted for."""
+    """A recent count."""
 
 
 @dataclass
@@ -50,7 +52,9 @@ class Job:
     """A request that a process has in hand."""
 
     process: Process
+    output: Output
     seconds: float
+    oom_kills: int
     forking: bool
     """Whether it is still to make the one copy of itself that we asked for, which no limit stops."""
     clock: Clock = field(default_factory=Clock)
@@ -92,18 +96,17 @@ class Warden:
         return self._live
 
     async def run(self, code: str, seconds: float) -> Message:
-        process, output = await self._awake()
-        reply, job = await self._ask(process, {"op": "run", "code": code}, seconds)
-        limit = job.stopped_for or ("output" if output.flooded else None) or (None if self._fits() else "disk")
+        reply, job = await self._ask({"op": "run", "code": code}, seconds)
+        limit = job.stopped_for or (None if self._fits() else "disk")
         if limit:
             self._clean_up(job)
-        text, cut = output.take()
+        text, cut = job.output.take(stopped=limit is not None)
         result = {"output": text.replace(self.folder, HOME), "cut": cut, "stopped_for": limit}
-        if limit:
-            output.discard()
-        if reply is None or not process.connected:
+        if reply is None or not job.process.connected:
             return result | await self._post_mortem(job)
         error, hit = reply.get("error"), reply.get("limit")
+        if error and shutil.disk_usage(self.family.folder).free < MB:
+            raise SandboxError("the disk that all episodes share is full")
         return result | {
             "error": None if error is None else str(error).replace(self.folder, HOME),
             "limit": "processes" if job.refusals else hit if hit in ("memory", "disk") else None,
@@ -111,10 +114,9 @@ class Warden:
 
     async def chore(self, request: Message) -> Message:
         """Have the interpreter move a file or describe itself. It does so inside its confinement."""
-        process, _ = await self._awake()
-        reply, _ = await self._ask(process, request, _CHORE_SECONDS)
+        reply, _ = await self._ask(request, _CHORE_SECONDS)
         if request["op"] == "put" and not self._fits():
-            await self._ask(process, {"op": "delete", "name": request["name"]}, _CHORE_SECONDS)
+            await self._ask({"op": "delete", "name": request["name"]}, _CHORE_SECONDS)
             return {"failed": f"it would pass the disk limit of {self.limits.disk_mb} MB"}
         if reply is None:
             return {"failed": "the interpreter ended"}
@@ -124,12 +126,13 @@ class Warden:
     async def fork(self, child: "Warden") -> bool:
         """Make `child` a copy of this interpreter. False if a copy of the process would not be a true one."""
         process, _ = await self._awake()
-        with acting_as(self.family.uid):
-            if usage.measure(process.members()).tasks != 1 or usage.shares_memory(process.pid):
+        if not self._alone(process):
+            await self._ask({"op": "pause"}, self.limits.seconds)  # A thread that was joined may be about to end.
+            if not self._alone(process):
                 return False
         ours, theirs = socket.socketpair()
         with theirs:
-            reply, _ = await self._ask(process, {"op": "fork"}, self.limits.seconds, [theirs.fileno()])
+            reply, _ = await self._ask({"op": "fork"}, self.limits.seconds, [theirs.fileno()])
         if (copy := process.adopt(reply, ours)) is None:
             return False
         # If the folder's real name has got into the state, it now leads nowhere, and so not from one side to the other.
@@ -163,7 +166,7 @@ class Warden:
         """Measure a running request, and note the first limit that it has passed."""
         used, limits = usage.measure(pids), self.limits
         job.clock.look(used)
-        if job.stopped_for or self._live is None:
+        if job.stopped_for:
             return
         with acting_as(self.family.uid):
             # The kernel holds each process to the memory limit. This holds their sum to it.
@@ -171,7 +174,7 @@ class Warden:
                 self._stop(job, "memory")
             elif used.tasks > limits.processes + 1 or job.refusals > _MAX_REFUSALS:
                 self._stop(job, "processes")
-            elif self._live[1].flooded:
+            elif job.output.flooded:
                 self._stop(job, "output")
             elif not self._fits(pids):
                 self._stop(job, "disk")
@@ -207,6 +210,11 @@ class Warden:
             job.killed = True
             process.hang_up()
 
+    def _alone(self, process: Process) -> bool:
+        """Whether it has no other thread or process, and no memory that a fork would share."""
+        with acting_as(self.family.uid):
+            return usage.measure(process.members()).tasks == 1 and not usage.shares_memory(process.pid)
+
     def _fits(self, pids: Sequence[int] = ()) -> bool:
         with acting_as(self.family.uid):
             return folders.fits(self.folder, self.limits.disk_mb * MB - usage.deleted_bytes(pids))
@@ -215,16 +223,17 @@ class Warden:
         status = await job.process.exited
         await self._release()
         ours = job.killed or job.process.garbled
-        if status == -signal.SIGKILL and not ours and usage.oom_kills() > self._shared.oom_kills:
-            self._shared.oom_kills += 1
+        if status == -signal.SIGKILL and not ours and usage.oom_kills() > job.oom_kills:
             raise SandboxError("the machine ran out of memory")
-        return {"status": status, "garbled": job.process.garbled}
+        return {"ending": await job.process.ending()}
 
     async def _awake(self) -> tuple[Process, Output]:
         """The process, or a new one in the same folder if a cell has ended the last."""
         if self._live is None:
             return await self.start()
         process = self._live[0]
+        if process.connected:
+            process.read()
         if not process.connected and not process.garbled and await process.exited == -signal.SIGKILL:
             raise Gone("the interpreter was killed")
         return self._live
@@ -236,19 +245,18 @@ class Warden:
         self._shared.by_group[process.pid] = self
         request = request | {"folder": self.folder, "limits": vars(self.limits)}
         try:
-            reply, _ = await self._ask(process, request, _CHORE_SECONDS, [output.write_end, *fds])
+            reply, _ = await self._ask(request, _CHORE_SECONDS, [output.write_end, *fds])
         finally:
             os.close(output.write_end)
         if reply is None or "failed" in reply:
             await self._release()
         return {"failed": "it ended"} if reply is None else reply
 
-    async def _ask(
-        self, process: Process, request: Message, seconds: float, fds: Sequence[int] = ()
-    ) -> tuple[Message | None, Job]:
+    async def _ask(self, request: Message, seconds: float, fds: Sequence[int] = ()) -> tuple[Message | None, Job]:
+        process, output = await self._awake()
         if self.closed:
             process.hang_up()
-        job = self._shared.jobs[self] = Job(process, seconds, forking=request["op"] == "fork")
+        job = self._shared.jobs[self] = Job(process, output, seconds, self._shared.oom_kills, request["op"] == "fork")
         try:
             return await process.ask(request, fds), job
         finally:

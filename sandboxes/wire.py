@@ -8,7 +8,6 @@ from typing import Any
 
 Message = dict[str, Any]
 
-MAX_FRAME_BYTES = 128 << 20
 READ_BYTES = 1 << 16
 
 # Objects of our own, so that a cell which replaces `json.dumps` still gets its answer out.
@@ -24,7 +23,7 @@ def encode(message: Message) -> bytes:
 class Decoder:
     """Turns a stream into messages, however it is split."""
 
-    def __init__(self, max_bytes: int = MAX_FRAME_BYTES) -> None:
+    def __init__(self, max_bytes: int = 1 << 30) -> None:
         self._buffer = bytearray()
         self._max_bytes = max_bytes
 
