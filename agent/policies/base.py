@@ -77,6 +77,9 @@ class Policy(Protocol):
     async def describe(self, sampling: Sampling) -> PolicyInfo:
         """Load or connect now, and say what turns sampled with these settings will hold."""
 
+    async def paragraphs(self, step: Step) -> list[Step]:
+        """A step cut into a chain of paused ones, or left whole by a policy that cannot continue a message."""
+
     async def aclose(self) -> None: ...
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from workings.errors import UsageError
 from workings.events import TextDelta
 from workings.policies.base import PolicyInfo, Request, Sampling
-from workings.trace import ToolCall, Turn
+from workings.trace import Step, ToolCall, Turn
 
 Reply = str | ToolCall | Sequence[ToolCall] | Turn
 """An answer, one call, parallel calls, or a whole turn."""
@@ -51,6 +51,9 @@ class ScriptedPolicy:
 
     async def describe(self, sampling: Sampling) -> PolicyInfo:
         return PolicyInfo("scripted", "scripted", token_exact=False, logprobs="none", tool_format="native")
+
+    async def paragraphs(self, step: Step) -> list[Step]:
+        return [step]
 
     async def aclose(self) -> None:
         pass

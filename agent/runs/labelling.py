@@ -6,55 +6,18 @@ Each rollout starts from a fork of the interpreter as it was at that step. The k
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
 from typing import Literal
 
 from workings.agent import Agent
 from workings.branch import Branch
 from workings.concurrency import together
-from workings.policies.base import Policy
+from workings.runs.step_labels import Labels, Method, StepLabel
 from workings.seeds import derive_id, derive_seed
 from workings.strategies.base import Outcome
 from workings.strategies.search import require_repeatable
 from workings.strategies.transcript import step_text
 from workings.tools.base import Tool
 from workings.trace import Step, Trajectory, sampled_tokens
-
-Method = Literal["bisect", "full"]
-
-
-@dataclass(frozen=True, slots=True)
-class StepLabel:
-    step: str
-    """The id of the recorded step that this is, or is a paragraph of."""
-    text: str
-    tokens: int
-    """How many of that step's sampled tokens it covers. Its paragraphs cover them in order."""
-    good: bool
-    """The hard label."""
-    source: Literal["measured", "inferred"]
-    """From this step's own rollouts or verdict, or from those of another step."""
-    wins: int
-    trials: int
-    value: float | None
-    """The soft label: the share of right rollouts. `None` where there were none, or a success ended them early."""
-    advantage: float
-    """The value after the step less the value before it. Bisection takes the hard labels as the values."""
-
-
-@dataclass(frozen=True, slots=True)
-class Labels:
-    method: Method
-    rollouts: int
-    steps: tuple[StepLabel, ...] = ()
-    tokens: int = 0
-    """Sampled to find them."""
-    skipped: str | None = None
-    """Why there are no labels."""
-
-    @property
-    def first_error(self) -> int | None:
-        return next((index for index, step in enumerate(self.steps) if not step.good), None)
 
 
 class Labeller:
@@ -97,7 +60,8 @@ class Labeller:
 
     async def label(self, trajectory: Trajectory) -> Labels:
         """It raises `ReplayDiverged` if the trajectory's interpreter state cannot be rebuilt."""
-        cut = [(step, piece) for step in trajectory.leaf.reply() for piece in await _pieces(self._agent.policy, step)]
+        steps = [step for step in trajectory.leaf.reply() if step.turn]
+        cut = [(step, piece) for step in steps for piece in await self._agent.policy.paragraphs(step)]
         pieces = [piece for _, piece in cut]
         results: dict[int, list[bool]] = {}
         if pieces and pieces[-1].stop_reason:
@@ -177,13 +141,6 @@ class Labeller:
 
 def _opening(leaf: Step) -> Step:
     return next(step for step in leaf.lineage() if step.inputs)
-
-
-async def _pieces(policy: Policy, step: Step) -> list[Step]:
-    """A step's paragraphs, where the policy can go on from the middle of a message."""
-    if step.turn and step.turn.tokens and hasattr(policy, "paragraphs"):
-        return list(await policy.paragraphs(step))
-    return [step] if step.turn else []
 
 
 def _unselected(outcome: Outcome) -> Iterator[tuple[Step, str]]:

@@ -2,14 +2,18 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
+from workings.rewards.maths.latex import normalise
+from workings.rewards.maths.numbers import TooLarge, evaluate, plain_numerals
 from workings.runs.records import Record
 
 MAX_SAMPLES = 256
 """Of a larger group, the first so many are used."""
+_MAX_FORMULA = 200
 _Z = 1.959964
 
 
@@ -59,12 +63,11 @@ class Mean:
 
 
 class Curve:
-    """Gathers a run one group at a time. `canonical` gives equivalent answers one name, so that they vote together."""
+    """Gathers a run one group at a time."""
 
-    def __init__(self, samples: int, canonical: Callable[[str], Hashable]) -> None:
+    def __init__(self, samples: int) -> None:
         most = min(samples, MAX_SAMPLES)
         self._ks = sorted({most, *(2**power for power in range(most.bit_length()))})
-        self._canonical = canonical
         self._passes: defaultdict[int, Mean] = defaultdict(Mean)
         self._majorities: defaultdict[int, Mean] = defaultdict(Mean)
         self._tokens: defaultdict[int, float] = defaultdict(float)
@@ -73,7 +76,7 @@ class Curve:
         scored = [record for record in records if record.status in ("right", "wrong")][:MAX_SAMPLES]
         right = sum(record.status == "right" for record in scored)
         rivals = [r.score.answer for r in scored if r.status == "wrong" and r.score and r.score.answer]
-        camps = Counter(map(self._canonical, rivals)) if right else {}
+        camps = Counter(map(_camp, rivals)) if right else {}
         majorities = majority_at_each_k(len(scored), right, tuple(sorted(camps.values())))
         for k in (k for k in self._ks if k <= len(scored)):
             self._passes[k].add(pass_at_k(len(scored), right, k))
@@ -87,6 +90,17 @@ class Curve:
         ]
 
 
+@lru_cache(maxsize=4096)
+def _camp(answer: str) -> Hashable:
+    """Wrong answers vote together if they have one value, as 1/2 and 0.5 do, or else one spelling."""
+    if len(answer) <= _MAX_FORMULA:
+        answer = normalise(answer)
+        with suppress(TooLarge, RecursionError):
+            if (number := evaluate(plain_numerals(answer))) is not None:
+                return number.value
+    return answer.casefold()
+
+
 def pass_at_k(samples: int, right: int, k: int) -> float:
     return 1 - math.comb(samples - right, k) / math.comb(samples, k)
 
@@ -94,6 +108,8 @@ def pass_at_k(samples: int, right: int, k: int) -> float:
 @lru_cache(maxsize=4096)
 def majority_at_each_k(samples: int, right: int, rivals: tuple[int, ...]) -> tuple[float, ...]:
     """maj@k by k from 0. `rivals` are the sizes of the wrong answers' camps, and the remaining samples abstain."""
+    if not rivals:
+        return tuple(pass_at_k(samples, right, k) for k in range(samples + 1))
     import numpy as np
 
     wins = np.zeros(samples + 1)

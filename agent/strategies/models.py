@@ -95,12 +95,12 @@ class CheckpointScorer(Scorer):
                 ids = tokenizer.apply_chat_template(as_exchange(question, texts), return_dict=False)
             else:
                 ids = encode_steps(tokenizer, question, texts)[0]
-            return Ratings([self._forward(ids[-window:])], len(ids))
+            return Ratings([self._forward(ids[-window:])], sampled_tokens(steps[-1].reply()))
         ids, positions = encode_steps(tokenizer, question, texts)
         asked = positions[-len(steps) :]
         first = self._forward(ids[:window]) if asked[0] < window else []
         values = [first[at] if at < window else self._forward(ids[at + 1 - window : at + 1])[-1] for at in asked]
-        return Ratings(values, len(ids) - [0, *positions][-len(steps) - 1])
+        return Ratings(values, sampled_tokens(steps))
 
     def _forward(self, ids: list[int]) -> Any:
         """The probability of "good": a list by position from a PRM, and one number from an ORM."""

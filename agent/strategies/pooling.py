@@ -8,7 +8,6 @@ from workings.errors import UsageError
 from workings.policies.servers.address import Address
 from workings.policies.servers.connection import Connection, Json
 from workings.policies.servers.replicas import Replicas
-from workings.rewards.judging import defuse
 from workings.strategies.scorer import Ratings, Scorer
 from workings.strategies.transcript import as_exchange, question_text, step_texts
 from workings.tools.resource import Resource
@@ -45,7 +44,7 @@ class PoolingScorer(Scorer):
         return Ratings(rows[-len(steps) :], sampled_tokens(steps))
 
     def _as_text(self, text: str) -> str:
-        return defuse(text).replace(self._tag, " ".join(self._tag))
+        return text.replace(self._tag, " ".join(self._tag))
 
     async def aclose(self) -> None:
         await self._server.aclose()

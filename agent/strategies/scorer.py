@@ -23,7 +23,7 @@ class Ratings:
     values: Sequence[float]
     """From 0 to 1: one for each step asked about."""
     tokens: int = 0
-    """What a model read of those steps, and anything that it wrote."""
+    """For a model: the sampled tokens that it was asked to rate, and any that it wrote."""
 
 
 class Scorer(ABC):

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from workings.rewards.judging import defuse
 from workings.trace import Message, Step
 
 STEP_END = "\n"
@@ -35,7 +36,8 @@ def step_texts(step: Step) -> list[str]:
 
 def as_exchange(question: str, steps: Sequence[str], separator: str = STEP_END) -> list[Message]:
     """One question and one reply, which any chat template can render. This is what an ORM reads."""
-    return [{"role": "user", "content": question}, {"role": "assistant", "content": separator.join(steps)}]
+    reply = separator.join(map(defuse, steps))
+    return [{"role": "user", "content": defuse(question)}, {"role": "assistant", "content": reply}]
 
 
 def encode_steps(tokenizer: Any, question: str, steps: Sequence[str]) -> tuple[list[int], list[int]]:

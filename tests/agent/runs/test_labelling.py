@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import pytest
 
 from support.counting import DEPTH, QUESTION, counter, is_right, step_is_good
@@ -37,7 +39,7 @@ async def test_soft_labels_are_shares_of_rollouts_and_advantages_their_differenc
     values = [step.value for step in labels.steps]
     assert [step.trials for step in labels.steps] == [16] * DEPTH + [1]
     assert 0 < values[1] < values[-2] == 1
-    assert [step.advantage for step in labels.steps[1:]] == [b - a for a, b in zip(values, values[1:], strict=False)]
+    assert [step.advantage for step in labels.steps[1:]] == [b - a for a, b in pairwise(values)]
 
 
 async def test_a_probe_that_stopped_early_gives_no_soft_label():

@@ -1,0 +1,142 @@
+"""Labels a run's steps, one task at a time, into its `labels` log. Doing it again resumes."""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from workings.agent import Agent
+from workings.blocking import run_blocking
+from workings.concurrency import together
+from workings.errors import InfrastructureError, ReplayDiverged, UsageError
+from workings.rewards.grader import Grader, Rewards
+from workings.runs.batch import open_pool
+from workings.runs.labelling import Labeller
+from workings.runs.pool import Job, Kit, Limits, Pool
+from workings.runs.records import Group, Record
+from workings.runs.rollout import declared_tools, verdict_on
+from workings.runs.scheduler import work_through
+from workings.runs.step_labels import Labels, LabelTally, Method, labels_log
+from workings.runs.store import Run, SideLog
+from workings.trace import Trajectory
+
+
+@dataclass(frozen=True, kw_only=True)
+class Labelling:
+    method: Method = "bisect"
+    """bisect searches for the first bad step. full rolls out from every step, and gives soft labels too."""
+    rollouts: int = 8
+    """The most rollouts from one step."""
+    limit: int | None = None
+    """Label only the first tasks, this many."""
+    samples: int | None = None
+    """Label only the first samples of each task, this many. The others still count as evidence."""
+
+    def __post_init__(self) -> None:
+        for name in ("rollouts", "limit", "samples"):
+            if (value := getattr(self, name)) is not None and value < 1:
+                raise UsageError(f"{name} must be 1 or more, not {value}.")
+
+
+async def label_run(
+    run: Run, pool: Pool, how: Labelling, progress: Callable[[LabelTally], None] = lambda tally: None
+) -> LabelTally:
+    """Label each scored rollout that has no labels of this kind yet. Labels of another kind are kept beside them."""
+    tally, log = LabelTally(), labels_log(run)
+
+    def works() -> Iterator[_Task]:
+        for group in islice(run.groups(), how.limit):
+            labelled, wanted = log.by_sample(group.position), []
+            for record in group.records[: how.samples]:
+                newest = labelled[record.sample][-1] if record.sample in labelled else None
+                if newest and (newest.method, newest.rollouts) == (how.method, how.rollouts):
+                    tally.add(newest)
+                elif record.reward is not None:
+                    wanted.append(record)
+            if wanted:
+                yield _Task(group, wanted, how, log, tally, progress)
+
+    with log.writing():
+        await pool.open()
+        await pool.start(partial(_check_model, run.manifest.policy.model))
+        if failure := await work_through(pool, works()):
+            raise InfrastructureError(f"Labelling stopped, because every attempt is failing: {failure}")
+    if not tally.rollouts and not tally.failed:
+        raise UsageError(f"{run.folder} has no scored rollouts to label.")
+    return tally
+
+
+@dataclass(eq=False)
+class _Task:
+    group: Group
+    wanted: list[Record]
+    how: Labelling
+    log: SideLog[Labels]
+    tally: LabelTally
+    progress: Callable[[LabelTally], None]
+    failure: str | None = None
+
+    def job(self) -> Job[list[Labels]]:
+        return partial(_label_group, self.group, self.wanted, self.how)
+
+    def finish(self, result: list[Labels]) -> None:
+        self.failure = None
+        for record, labels in zip(self.wanted, result, strict=True):
+            self.log.add(record, labels)
+            self.tally.add(labels)
+
+    def fail(self, reason: str) -> None:
+        self.failure = reason
+
+    def close(self) -> None:
+        if self.failure:
+            self.tally.failed[self.failure] += len(self.wanted)
+        self.progress(self.tally)
+
+
+async def _check_model(recorded: str, kit: Kit) -> None:
+    model = (await kit.agent.policy.describe(kit.agent.sampling)).model
+    if model != recorded:
+        raise UsageError(f"The run was made by {recorded}, so {model} cannot continue its steps.")
+
+
+async def _label_group(group: Group, wanted: list[Record], how: Labelling, kit: Kit) -> list[Labels]:
+    outcomes = [record.outcome for record in group.records if record.outcome and record.reward is not None]
+    known = {r.trajectory.leaf.id: r.status == "right" for r in group.records if r.trajectory and r.reward is not None}
+
+    async def is_right(trajectory: Trajectory) -> bool:
+        if trajectory.leaf.id in known:
+            return known[trajectory.leaf.id]
+        return (await verdict_on(group.task, trajectory, kit)).verdict == "right"
+
+    async def label(record: Record) -> Labels:
+        assert record.trajectory is not None
+        try:
+            return await labeller.label(record.trajectory)
+        except ReplayDiverged:
+            return diverged
+
+    none = Labels(how.method, how.rollouts, skipped="the policy never solved its task")
+    diverged = replace(none, skipped="its calls gave other results when replayed")
+    tools = declared_tools(group.task)
+    labeller = Labeller(kit.agent, outcomes, is_right, method=how.method, rollouts=how.rollouts, tools=tools)
+    try:
+        solvable = await labeller.solvable()
+    except ReplayDiverged:
+        solvable, none = False, diverged
+    first, *rest = await together(map(label, wanted)) if solvable else [none] * len(wanted)
+    # What was spent on the task as a whole is booked to its first rollout.
+    return [replace(first, tokens=labeller.tokens - sum(labels.tokens for labels in rest)), *rest]
+
+
+async def alabel(agent: Agent, folder: str | os.PathLike[str], *, rewards: Rewards = (), **how: Any) -> LabelTally:
+    """Label a run as `workings label` does, with the agent and rewards that made it. `how` fills a `Labelling`."""
+    async with open_pool(lambda: Kit(agent, Grader(rewards)), Limits()) as pool:
+        return await label_run(Run(folder), pool, Labelling(**how))
+
+
+def label(agent: Agent, folder: str | os.PathLike[str], **options: Any) -> LabelTally:
+    """`alabel`, for scripts and notebooks."""
+    return run_blocking(alabel(agent, folder, **options))

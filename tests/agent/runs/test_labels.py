@@ -1,0 +1,77 @@
+import pytest
+
+from support.counting import DEPTH, QUESTION, counter, script
+from workings import InfrastructureError, UsageError
+from workings.cli.main import main
+from workings.policies import ScriptedPolicy
+from workings.runs import Run, agenerate, alabel
+from workings.runs.step_labels import labels_log
+
+TASKS = [{"question": f"{QUESTION} ({number})", "answer": DEPTH} for number in range(3)]
+
+
+def stored(folder):
+    run = Run(folder)
+    return [(record, labels_log(run).latest(record)) for record in run.records()]
+
+
+async def test_a_run_is_labelled_once_and_resumes(tmp_path):
+    agent, tally = counter(slip=0.1)
+    await agenerate(agent, TASKS, tmp_path, n=4)
+    assert (await alabel(agent, tmp_path, limit=1)).rollouts == 4
+    whole = await alabel(agent, tmp_path)
+    calls = tally.calls
+    assert await alabel(agent, tmp_path) == whole and tally.calls == calls
+    assert whole.rollouts == len((tmp_path / "labels.jsonl").read_text().splitlines()) == 12
+    assert 0 < whole.with_error < 12
+    for record, labels in stored(tmp_path):
+        texts = [turn.text for turn in record.trajectory.turns[:DEPTH]]
+        assert labels.first_error == next((i for i, text in enumerate(texts) if text != "add 1"), None)
+
+
+async def test_another_method_labels_again(tmp_path):
+    agent, _ = counter(slip=0.1)
+    await agenerate(agent, TASKS[:1], tmp_path, n=2)
+    await alabel(agent, tmp_path)
+    await alabel(agent, tmp_path, method="full", samples=1)
+    assert [labels.method for _, labels in stored(tmp_path)] == ["full", "bisect"]
+
+
+async def test_an_unsolved_task_gets_no_labels_and_a_failure_is_tried_again(tmp_path):
+    agent, _ = counter(slip=1)
+    await agenerate(agent, TASKS[:1], tmp_path, n=2)
+
+    def down(request):
+        raise InfrastructureError("the server is down")
+
+    agent.policy = ScriptedPolicy(down)
+    assert (await alabel(agent, tmp_path)).failed == {"the server is down": 2}
+    assert [labels for _, labels in stored(tmp_path)] == [None, None]
+    agent.policy = ScriptedPolicy(script(slip=1))
+    assert (await alabel(agent, tmp_path)).skipped == {"the policy never solved its task": 2}
+    assert [labels.steps for _, labels in stored(tmp_path)] == [(), ()]
+
+
+async def test_an_ungraded_run_is_refused(tmp_path):
+    agent, _ = counter(slip=0)
+    await agenerate(agent, [QUESTION], tmp_path)
+    with pytest.raises(UsageError, match="no scored rollouts"):
+        await alabel(agent, tmp_path)
+
+
+def test_from_search_to_labels_and_a_curve_on_the_command_line(tmp_path, capsys):
+    (tmp_path / "mine.py").write_text("from support.counting import *\nagent = lambda: counter(slip=0.15)[0]")
+    (tmp_path / "tasks.csv").write_text("question,answer\n" + "".join(f"Count ({n}),{DEPTH}\n" for n in range(3)))
+
+    def workings(*words):
+        with pytest.raises(SystemExit, match="0"):
+            main(list(map(str, words)))
+        return capsys.readouterr().out
+
+    run = ["run", tmp_path / "tasks.csv", "--agent", f"{tmp_path}/mine.py:agent", "--out"]
+    workings(*run, tmp_path / "plain", "-n", 4)
+    workings(*run, tmp_path / "beam", "--strategy", "beam", "--scorer", f"{tmp_path}/mine.py:step_is_good")
+    assert "12 rollouts labelled" in workings("label", tmp_path / "plain")
+    assert "3 rollouts labelled, 0 with a bad step" in workings("label", tmp_path / "beam")
+    report = workings("report", tmp_path / "plain", tmp_path / "beam")
+    assert "pass@k" in report and "log scale" in report
