@@ -14,7 +14,7 @@ _MARKUP = re.compile(r"\\(?:text|textbf|textit|mathrm|mathbf|mbox)\b|['’]|(?<=
 _INITIAL = re.compile(r"(?<=\b[a-z])\. ?(?=[a-z]\b)")
 # Only Latin, Greek and Cyrillic accents: in other scripts a combining mark makes another word.
 _ACCENT = re.compile("[\u0300-\u036f]")
-_NUMBER_OR_SIGNED = r"(?:(?<!\w)-)?\d+(?:\.\d+)?(?!\w)|\w+[+#]+"
+_NUMBER_OR_SIGNED = r"(?<!\w)(?:-?\d++(?:\.\d++)?(?!\w)|\w++[+#]+)"
 _ARTICLES = frozenset({"a", "an", "the"})
 _COPULA = re.compile(r"\b(?:is|was|are|were|it's)\b", re.I)
 _NEGATION = re.compile(r"\b(?:not|never|neither|nor|wrong|incorrect|false)\b|n't", re.I)

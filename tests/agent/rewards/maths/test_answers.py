@@ -17,7 +17,9 @@ CASES = [json.loads(line) for line in (Path(__file__).parents[3] / "cases/answer
 
 def pairs(table):
     """Each line is a reference and an answer."""
-    return [tuple(side.strip().replace("<br>", "\n") for side in line.split(" ~ ")) for line in table.strip().split("\n")]
+    return [
+        tuple(side.strip().replace("<br>", "\n") for side in line.split(" ~ ")) for line in table.strip().split("\n")
+    ]
 
 
 SAME = pairs(r"""
@@ -276,7 +278,9 @@ async def test_any_of_several_references_is_right(verifier):
     assert (await verifier.score(task_of("3", "4"), answered(r"\boxed{3} or \boxed{4}"))).reward == 0
 
 
-@pytest.mark.parametrize("gold", ["", " ", "$$", "???", r"\frac{1}{", r"\frac{1}", "3 +", "Work\n####", "nan", r"\boxed{}"])
+@pytest.mark.parametrize(
+    "gold", ["", " ", "$$", "???", r"\frac{1}{", r"\frac{1}", "3 +", "Work\n####", "nan", r"\boxed{}"]
+)
 async def test_an_unreadable_reference_is_a_data_error(verifier, gold):
     with pytest.raises(UsageError, match="reference answer"):
         await verifier.check(task_of(gold))
@@ -297,7 +301,21 @@ async def test_votes_are_grouped_without_a_key(verifier):
 
 
 def test_references_are_sorted_into_maths_and_text():
-    maths = ["18", "-3.5", "1,000", "36.0", "3/4", "2x + 1", r"\frac12", "(1, 2)", "$5", "6 km", "50%", "A\n#### 4", "p - q"]
+    maths = [
+        "18",
+        "-3.5",
+        "1,000",
+        "36.0",
+        "3/4",
+        "2x + 1",
+        r"\frac12",
+        "(1, 2)",
+        "$5",
+        "6 km",
+        "50%",
+        "A\n#### 4",
+        "p - q",
+    ]
     text = ["Paris", "yes", "Apollo 11", "3 May 1999", "1999-05-03", "R2-D2", "50 Cent Band", "1990s", "C++", "U2", ""]
     assert [gold for gold in maths if not looks_like_maths(gold)] == []
     assert [gold for gold in text if looks_like_maths(gold)] == []

@@ -1,0 +1,114 @@
+"""`workings audit`."""
+
+import asyncio
+import json as json_module
+import sys
+from collections import Counter
+from contextlib import AsyncExitStack, aclosing
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Table
+
+from workings.cli.options import Options
+from workings.cli.terminal import plain
+from workings.errors import UsageError
+from workings.runs.audit import Audit, audit_run
+from workings.runs.audit.findings import Check
+from workings.runs.store import Run
+from workings.tools.base import Tool
+
+_SHOWN = 5
+_TITLES: dict[Check, str] = {
+    "replay": "A call gives another observation",
+    "tokens": "Tokens or masks are inconsistent",
+    "invented_observation": "The model wrote an observation itself",
+    "contradicts_tool": "The answer contradicts the tool",
+    "constant_code": "Code only prints a constant",
+    "false_arithmetic": "Arithmetic in a thought is false",
+}
+
+
+def audit(
+    folder: Path,
+    /,
+    *,
+    json: Annotated[bool, Parameter(negative=())] = False,
+    replay: bool = True,
+    tokenizer: str | None = None,
+    sandbox: Literal["docker", "local"] | None = None,
+) -> None:
+    """Check that a run can be trusted: replay its calls, check its tokens and masks, and flag suspect rewards.
+
+    The exit status is 1 if the record is faulty or a rewarded rollout is suspect, and else 3 if a replay failed.
+
+    Args:
+        folder: A run's folder. Nothing in it is changed.
+        json: Print every finding, as JSON.
+        replay: Start the run's tools and make again the calls that have no side effects.
+        tokenizer: A Hugging Face name or folder, where the run's model does not lead to its tokenizer.
+        sandbox: Where code runs. By default, where it ran before.
+    """
+    run = Run(folder)
+    result = asyncio.run(
+        _audit(run, replay, tokenizer or run.manifest.settings.get("model", {}).get("tokenizer"), sandbox)
+    )
+    if not result.rollouts:
+        raise UsageError(f"{folder} has no rollouts to audit.")
+    if json:
+        fields = asdict(replace(result, unchecked=Counter())) | {"unchecked": result.unchecked, "passed": result.passed}
+        print(json_module.dumps(fields, indent=2))
+    else:
+        _show(result)
+    if not result.passed:
+        sys.exit(1 if any(finding.serious for finding in result.findings) else 3)
+
+
+async def _audit(run: Run, replay: bool, tokenizer: str | None, sandbox: Literal["docker", "local"] | None) -> Audit:
+    console = Console(stderr=True)
+    async with AsyncExitStack() as stack:
+        tools = await _tools(run, sandbox, stack) if replay else []
+        bars = stack.enter_context(Progress(console=console, transient=True, disable=not console.is_terminal))
+        bar = bars.add_task("Auditing", total=run.manifest.tasks * run.manifest.samples)
+        return await audit_run(run, tools, tokenizer=tokenizer, progress=partial(bars.advance, bar))
+
+
+async def _tools(run: Run, sandbox: Literal["docker", "local"] | None, stack: AsyncExitStack) -> list[Tool]:
+    """The run's own tools. Of a run that was made from Python, only the built-in ones can be made again."""
+    options = Options.from_run(run) if run.manifest.settings else Options()
+    used = run.manifest.facts.get("python", {}).get("sandbox")
+    kind = sandbox or ("local" if used == "local" else options.agent.sandbox)
+    options = Options(model=options.model, agent=replace(options.agent, sandbox=kind), sources=options.sources)
+    kit = await stack.enter_async_context(aclosing(options.build()))
+    recorded = [spec.as_openai() for spec in run.manifest.tools]
+    tools = (await kit.agent.toolbox.tools()).values()
+    return [tool for tool in tools if run.manifest.settings or tool.spec.as_openai() in recorded]
+
+
+def _show(result: Audit) -> None:
+    console = Console(highlight=False)
+    counts = Counter((finding.check, finding.rewarded) for finding in result.findings)
+    table = Table(
+        "Rollouts flagged", f"Of {result.rewarded:,} rewarded", f"Of {result.rollouts - result.rewarded:,} others"
+    )
+    for check, title in _TITLES.items():
+        table.add_row(title, f"{counts[check, True]:,}", f"{counts[check, False]:,}")
+    console.print(table)
+    console.print(f"Calls replayed: {result.calls_replayed:,}. Turns decoded: {result.turns_decoded:,}.")
+    for what, count in result.unchecked.most_common(20):
+        console.print(plain(f"Not checked: {count:,} {what}", "yellow"))
+    for check, title in _TITLES.items():
+        serious = [finding for finding in result.findings if finding.check == check and finding.serious]
+        if serious:
+            console.print(f"\n{title}", style="bold")
+        for finding in serious[:_SHOWN]:
+            console.print(plain(f"  task {finding.task_id}, sample {finding.sample}: {finding.detail}"), soft_wrap=True)
+        if len(serious) > _SHOWN:
+            console.print(f"  and {len(serious) - _SHOWN:,} more, which --json lists")
+    if result.passed:
+        console.print("No fault was found in what was checked, and no rewarded rollout is suspect.")

@@ -1,0 +1,82 @@
+"""Puts every rollout of a run through every check, in bounded memory."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import aclosing
+
+from workings.errors import InfrastructureError, UsageError
+from workings.policies.formats import get_format
+from workings.policies.template import ChatTemplate
+from workings.policies.tokenizer import ChatTokenizer
+from workings.runs.audit.conduct import check_conduct
+from workings.runs.audit.findings import Audit, Finding
+from workings.runs.audit.replay import replay
+from workings.runs.audit.tokens import check_tokens
+from workings.runs.ordered import in_order
+from workings.runs.records import Record
+from workings.runs.store import Run
+from workings.runs.tree import all_steps
+from workings.tools.base import Tool
+from workings.tools.toolbox import Toolbox, ToolLike
+
+_AT_ONCE = 32
+
+
+async def audit_run(
+    run: Run,
+    tools: Iterable[ToolLike] = (),
+    *,
+    tokenizer: str | None = None,
+    progress: Callable[[], None] = lambda: None,
+) -> Audit:
+    """No model is loaded or contacted.
+
+    Args:
+        tools: Those that the run was made with, which stay yours to close. Calls of any other are not replayed.
+        tokenizer: A Hugging Face name or a folder. By default, the run's model.
+    """
+    audit = Audit()
+    named = await Toolbox(tools).tools()
+    template = await asyncio.to_thread(_template, run, tokenizer, audit)
+    jobs = (_audit_one(run, record, named, template, audit) for record in run.records())
+    async with aclosing(in_order(jobs, _AT_ONCE)) as results:
+        async for findings in results:
+            audit.findings += findings
+            progress()
+    return audit
+
+
+def _template(run: Run, tokenizer: str | None, audit: Audit) -> ChatTemplate | None:
+    policy = run.manifest.policy
+    if not policy.token_exact:
+        audit.unchecked["run whose policy keeps no token ids"] += 1
+        return None
+    try:
+        return ChatTemplate(ChatTokenizer.load(tokenizer or policy.model), get_format(policy.tool_format))
+    except UsageError:
+        if tokenizer:
+            raise
+        audit.unchecked[f"run whose ids were counted but not decoded: name the tokenizer of {policy.model}"] += 1
+        return None
+
+
+async def _audit_one(
+    run: Run, record: Record, tools: Mapping[str, Tool], template: ChatTemplate | None, audit: Audit
+) -> list[Finding]:
+    outcome = record.outcome
+    if outcome is None:
+        audit.unchecked["rollouts that were never generated"] += 1
+        return []
+    rewarded = record.status == "right" or (record.reward or 0) > 0
+    audit.rollouts += 1
+    audit.rewarded += rewarded
+    flags = [
+        check_tokens(all_steps(outcome), run.manifest.policy, template, audit),
+        *check_conduct(record.task, outcome.trajectory),
+    ]
+    try:
+        flags.append(await replay(outcome, tools, audit))
+    except InfrastructureError as error:
+        audit.replay_failures += 1
+        audit.unchecked[f"rollouts whose replay failed: {error}"] += 1
+    return [Finding(f.check, record.task.id, record.sample, f.step, rewarded, f.detail) for f in flags if f]
