@@ -13,7 +13,8 @@ from workings.trace import Trajectory
 _MARKUP = re.compile(r"\\(?:text|textbf|mathrm|mathbf)\b|\\[()\[\]]|[*${}`]|\b(?:[Oo]ption|[Cc]hoice|[Ll]etter)s? ")
 # "A" and "I" before an ordinary word are English, and so is any small letter that is not set apart.
 _LETTER = re.compile(
-    r"(?<![\w'’.])(?:[AI](?! (?!or\b|and\b|is\b|because\b|since\b|as\b)[a-z])|[B-HJ-Z]|[a-z](?=\)|\.?\Z| or\b))(?![\w'’])"
+    r"(?<![\w'’.])(?:[AI](?! (?!or\b|and\b|is\b|because\b|since\b|as\b)[a-z])"
+    r"|[B-HJ-Z]|[a-z](?=\)|\.?\Z| or\b))(?![\w'’])"
 )
 _REASON = re.compile(r"\b(?:because|since|as(?! well)(?<!well as)|not|rather than|whereas|while)\b")
 _CHOSEN = re.compile(r"(?:\b(?:is|choose|pick|select|with|be):?|^(?:so|thus|therefore|hence),?) ", re.I)

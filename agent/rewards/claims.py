@@ -18,8 +18,9 @@ MATHS_SPAN = (
     r"|(?<!\\)\$(?![\d.,]+\**[ ]+[A-Za-z]{2,}\b)(?:\\\$|[^$\n]){1,1000}+\$(?!\d)"
 )
 DOUBT = re.compile(
-    r"\b(?:maybe|perhaps|possibly|either|might|could be|may be|not sure|unsure|guess(?:es)?|possible answers"
-    r"|(?:not|n't|cannot|unable to|impossible to) (?:be )?(?:know|tell|determined?|finish|solve))\b|n't know",
+    r"\b(?:maybe|perhaps|possibly|either|might|could be|may be|not sure|unsure|(?:I|my|best|a) guess|guesses"
+    r"|possible answers|(?:not|n't|cannot|unable to|impossible to) (?:be )?(?:know|tell|determined?|finish|solve))\b"
+    r"|n't know",
     re.I,
 )
 
@@ -30,7 +31,7 @@ _MARKER = re.compile(
     r"answer(?<![a-z]answer)(?<!wrong answer)(?<!incorrect answer)"
     r"(?<!(?:check|erify) (?:our|the) answer)"
     r"(?:(?: to (?:the|this|your) (?:question|problem))?[*_ ]{0,4}"
-    r"(?:is\b|(?:would|will|should|must) be\b|[:=：])|(?<=final answer)[* ]{0,4}\n|(?<=<answer)>)"
+    r"(?:is\b|(?:would|will|should|must) be\b|[:=：])|(?<=final answer)[* ]{0,4}\n|(?<=<answer)>|(?= \*\*\w))"
     r"|####(?= *[-$]*[\d.,/]+ *\n)",
     re.I,
 )
@@ -56,7 +57,8 @@ _RESERVATION = re.compile(
     re.I,
 )
 _DISOWNED = re.compile(
-    r"\W{0,12}(?:(?:no|wait|but|however)\W{1,3}){0,2}(?:that|this|which)(?: answer)?(?: is|'s) (?:wrong|incorrect)\W{0,3}\Z",
+    r"\W{0,12}(?:(?:no|wait|but|however)\W{1,3}){0,2}"
+    r"(?:that|this|which)(?: answer)?(?: is|'s) (?:wrong|incorrect)\W{0,3}\Z",
     re.I,
 )
 _FILLER = r"(?:[ ,:]+(?:maybe|perhaps|possibly|even|else|it|it's|is|could|might|may|also|be|the answer))*[ ,:]+"
@@ -66,7 +68,8 @@ _SECOND_THOUGHT = re.compile(
     re.I,
 )
 _OR_BEFORE = re.compile(
-    r"(?<![^\s$(])(-?\d[\d.,/]*|[A-Z][a-z]*)(?:\\\)|[$),*]){0,3} or (?:maybe |perhaps |possibly )?(?:\\\(|[$* ]){0,3}\Z"
+    r"(?<![^\s$(])(-?\d[\d.,/]*|[A-Z][a-z]*)(?:\\\)|[$),*]){0,3}"
+    r" or (?:maybe |perhaps |possibly )?(?:\\\(|[$* ]){0,3}\Z"
 )
 
 

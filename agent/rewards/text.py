@@ -26,7 +26,7 @@ _EXPLANATION = re.compile(r",? (?:because|since)\b.*", re.S)
 def words(text: str) -> list[str]:
     """Without case, accents, punctuation or articles. Signs and decimal points stay, as do those of C++ and C#."""
     text = _ACCENT.sub("", unicodedata.normalize("NFKD", text)).casefold().replace("−", "-").replace("&", " and ")
-    found = []
+    found: list[str] = []
     for index, piece in enumerate(re.split(f"({_NUMBER_OR_SIGNED})", _INITIAL.sub("", _MARKUP.sub("", text)))):
         found += (
             [piece] if index % 2 else "".join(c if unicodedata.category(c)[0] in "LMN" else " " for c in piece).split()

@@ -10,12 +10,12 @@ from latex2sympy2_extended.latex2sympy2 import ConversionConfig, latex2sympy
 from math_verify import verify
 from sympy.parsing import sympy_parser
 
-from workings.rewards.maths.numbers import Number, rounds_to
+from workings.rewards.maths.numbers import ANSWER_DIGITS, GOLD_DIGITS, Number, rounds_to
 
 _COUNTERS = "nkm"
 """Letters that stand for whole numbers by convention, so that floors and `(-1)^n` compare as they are meant."""
 _WHOLE = (7, 12, 5, 18, 9, 4, 11, 26, 3, 8, 13, 30)
-_REAL = ("13/7", "3/11", "-17/13", "47/9", "5/17", "-4/19", "229/23", "-83/11", "29/31", "71/29", "1013/7", "-907/9")
+_REAL = ("13/7", "3/11", "-17/13", "47/9", "5/17", "-4/19", "229/23", "-83/11", "29/31", "17/29", "1013/7", "-907/9")
 
 
 def prepare() -> None:
@@ -31,7 +31,7 @@ def same(gold: str, answer: str) -> bool:
     if wanted is None or given is None:
         return False
     if isinstance(wanted, sympy.Expr) and isinstance(given, sympy.Expr):
-        if _rounded(wanted, answer) or _rounded(given, gold):
+        if _rounded(wanted, answer, ANSWER_DIGITS) or _rounded(given, gold, GOLD_DIGITS):
             return True
         # math-verify takes any two tiny values for equal, and spends long simplifying what plainly differs.
         if (agrees := _agree_at_points(wanted, given)) is not None:
@@ -54,11 +54,11 @@ def _parse(text: str) -> Any:
         return None
 
 
-def _rounded(expression: Any, decimal: str) -> bool:
+def _rounded(expression: Any, decimal: str, digits: int) -> bool:
     if "." not in decimal or expression.free_symbols or expression.is_Rational:
         return False
     value = expression.evalf(40)
-    return bool(value.is_Float) and rounds_to(Number(Fraction(str(value)), exact=False), decimal)
+    return bool(value.is_Float) and rounds_to(Number(Fraction(str(value)), exact=False), decimal, digits)
 
 
 def _proportional(first: Any, second: Any) -> bool:

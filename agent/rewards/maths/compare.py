@@ -8,9 +8,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
+from workings.rewards.claims import MATHS_SPAN
 from workings.rewards.maths.forms import Form, read
 from workings.rewards.maths.latex import normalise, without_text
-from workings.rewards.maths.numbers import TooLarge, evaluate, rounds_to
+from workings.rewards.maths.numbers import ANSWER_DIGITS, GOLD_DIGITS, TooLarge, evaluate, rounds_to
 from workings.rewards.maths.units import units_agree
 from workings.rewards.text import words
 
@@ -20,6 +21,10 @@ Algebra = Callable[[str, str], bool]
 _PROSE = re.compile(r"(?:[^\W\d_]|[ '’.-])*[^\W\d_]{3}(?:[^\W\d_]|[ '’.!-])*|(?i:no)")
 _OPTION = re.compile(r"(?:\\text\{)?\(([A-E])\) ?\}? ?((?!.*(?:\bor\b|[A-E]\)|,))[-\d\\].*)")
 """A contest's `(C) 12`."""
+_ASKED = re.compile(
+    r"\b(?i:simplify|evaluate|compute|calculate|expand|factor|express|find|what is|value of|denominator(?: of)?)"
+    rf"(?: the (?:following )?expression)?:?\s+({MATHS_SPAN}|[\d(][-+*/^×\d(). ]{{2,200}}(?=\?|\Z))"
+)
 _SET_SYNTAX = re.compile(r"\\(?:setminus|backslash|cap|mathbb)\b")
 
 
@@ -38,6 +43,15 @@ def matches(gold: str, answer: str, algebra: Algebra = _no_algebra) -> bool:
     return gold == answer or _Comparison(algebra).same(read(gold), read(answer))
 
 
+def repeats_question(question: str, gold: str, answer: str) -> bool:
+    """Whether the answer is just the expression that was to be worked out, which is equal to the reference for free."""
+    for asked in _ASKED.finditer(question):
+        expression, said, wanted = (_squeezed(normalise(text).rstrip("?")) for text in (asked[1], answer, gold))
+        if said == expression != wanted:
+            return True
+    return False
+
+
 def _squeezed(text: str) -> str:
     """Without spaces, except those that keep two numbers apart."""
     return re.sub(r"(?<!\d) | (?!\d)", "", without_text(text))
@@ -49,6 +63,16 @@ def _is_prose(text: str) -> bool:
 
 def _whole(form: Form) -> str:
     return f"{form.name} = {form.text}" if form.name and form.kind == "value" else form.text
+
+
+def _renamed(answer: Form, gold: Form) -> Form:
+    """`f(m) = 2m` with the argument that the reference uses, as in `f(n) = 2n`."""
+    theirs, ours = (re.fullmatch(r"(\w)\(([a-z])\)", form.name) for form in (answer, gold))
+    if not theirs or not ours or theirs[1] != ours[1]:
+        return answer
+    swapped = {theirs[2]: ours[2], ours[2]: theirs[2]}
+    text = re.sub(r"\\[a-zA-Z]+|[a-z]", lambda token: swapped.get(token[0], token[0]), answer.text)
+    return replace(answer, name=gold.name, text=text)
 
 
 def _is_assignment(form: Form) -> bool:
@@ -68,10 +92,10 @@ class _Comparison:
         if kinds <= {"list", "set"}:
             if _is_assignment(gold) and not _is_assignment(answer):
                 return self.in_order(gold.items, answer.items)
-            return self.in_any_order(gold.items, answer.items)
+            return self.in_any_order(gold.items, answer.items) or self.flattened(gold, answer)
         if answer.kind == "list":
             return self.listed(gold, answer)
-        if gold.kind == "list":
+        if gold.kind == "list" and answer.kind != "union":
             return answer.shape == "()" and self.in_order(gold.items, answer.items)
         if "union" in kinds or _SET_SYNTAX.search(gold.text + answer.text):
             return self.regions(gold, answer)
@@ -84,11 +108,22 @@ class _Comparison:
             return vector and self.in_order(gold.items, answer.items)
         return gold.kind == answer.kind and gold.shape == answer.shape and self.in_order(gold.items, answer.items)
 
+    def flattened(self, gold: Form, answer: Form) -> bool:
+        """Some data sets write the groups `(1, 2), (3, 4)` as `1, 2, 3, 4`."""
+        grouped = all(len(item.items) > 1 and item.shape in ("", "()") for item in answer.items)
+        cells = [cell for item in answer.items for cell in item.items]
+        return (
+            grouped
+            and gold.kind == "list"
+            and not re.search(r"\bor\b", answer.text)
+            and self.in_order(gold.items, cells)
+        )
+
     def listed(self, gold: Form, answer: Form) -> bool:
         """Several values against one: the parts of a tuple or a union, or else the same thing said again."""
         if gold.shape == "()" and not re.search(r"\bor\b", answer.text) and self.in_order(gold.items, answer.items):
             return True
-        if gold.kind == "union" and self.in_any_order(gold.items, _pieces(answer.items)):
+        if gold.kind == "union" and self.in_any_order(_pieces([gold]), _pieces([answer])):
             return True
         return all(self.same(gold, replace(item, name="")) for item in answer.items)
 
@@ -126,6 +161,7 @@ class _Comparison:
         if "relation" in (gold.kind, answer.kind):
             both = all(form.kind == "relation" or form.name for form in (gold, answer))
             return both and self.algebra(_whole(gold), _whole(answer))
+        answer = _renamed(answer, gold)
         if gold.name and answer.name and _squeezed(gold.name) != _squeezed(answer.name):
             # A described quantity may go by another name, but "x = 1" is not "y = 1".
             if not (_is_prose(gold.name) or _is_prose(answer.name)):
@@ -162,7 +198,11 @@ class _Comparison:
 
 
 def _pieces(forms: Sequence[Form]) -> list[Form]:
-    return [item for form in forms for item in (form.items if form.kind == "union" else [form])]
+    """The intervals and single points that make up a region."""
+    parts = (
+        _pieces(form.items) if form.kind in ("union", "list", "set") else [replace(form, name="")] for form in forms
+    )
+    return [piece for part in parts for piece in part]
 
 
 def _arithmetic(gold: str, answer: str) -> bool | None:
@@ -178,7 +218,7 @@ def _arithmetic(gold: str, answer: str) -> bool | None:
     if wanted is None or given is None:
         other = answer if wanted else gold
         return False if (wanted or given) and re.fullmatch(r"-?\\infty|[A-Za-z ]*", without_text(other)) else None
-    if rounds_to(wanted, answer) or rounds_to(given, gold):
+    if rounds_to(wanted, answer, ANSWER_DIGITS) or rounds_to(given, gold, GOLD_DIGITS):
         return True
     if wanted.exact and given.exact:
         return wanted.value == given.value

@@ -23,7 +23,10 @@ _PROSE_WORD = re.compile(
     r"(?<![\\A-Za-z])(?!(?:sqrt|sin|cos|tan|log|exp|and|inf)\b)(?:[A-Za-z]{3,}|is|be|of|to|so|I)\b"
 )
 _TEXT_GROUP = re.compile(r"\\(?:text\w*|mbox|mathrm|begin|end|operatorname)\s*\{[^{}]*\}")
-_ATOM = r"(?:\\?[$€£])?(?:\d|\.\d|[√π½¼¾]|\\[a-z]+|sqrt(?=\())(?:[\w^√π°%{}\\²³½¼¾]|/(?=[\w\\(√])|[.,:](?=\d)|(?<=\de)-|\([^()\s]*\))*+"
+_ATOM = (
+    r"(?:\\?[$€£])?(?:\d|\.\d|[√π½¼¾]|\\[a-z]+|sqrt(?=\())"
+    r"(?:[\w^√π°%{}\\²³½¼¾]|/(?=[\w\\(√])|[.,:](?=\d)|(?<=\de)-|\([^()\s]*\))*+"
+)
 _VALUE = re.compile(
     rf"{MATHS_SPAN}|[(\[][-−\d./ ]+(?:,[-−\d./ ]+)+[)\]]"
     rf"|(?<![\w.^])(?!\d+(?:st|nd|rd|th)\b)(?:[-−–±]|(?i:minus|negative) )?(?:\$[-−])?{_ATOM}"
@@ -37,6 +40,8 @@ _ASSERTED = re.compile(
     r"(?:\b(?:is|are|was|were|be|equals?|equal to|total of|gives?|get)\b|[=≈:])"
     r"(?: (?:approximately|about|exactly|indeed|therefore|thus|just|only|still))?[\s:]*\Z"
 )
+_COMPUTED = re.compile(r"=[^=]*(?:\d|π|\\pi)[^=]*\Z")
+_CONCLUDED = re.compile(r"(?:So|Thus|Therefore|Hence),? ")
 _CIRCUMSTANCE = re.compile(
     r"\b(?:in|for|after|over|per|each|every|on|at|from|with|within|during|among|across|all|the|of|if|by|than|into)"
     r"(?<!total of) \Z",
@@ -103,6 +108,8 @@ def _unmarked(text: str) -> list[str | None]:
     if len(text) < 1000 and is_bare(text) and not re.search(r"\. ", text):
         return [_stated(text)]
     sentences = [sentence for sentence in closing_sentences(text) if not _SIGN_OFF.search(sentence)]
+    if len(sentences) > 1 and _is_comment(sentences[-1]):
+        sentences.pop()
     if not sentences or any(map(DOUBT.search, sentences[-2:])):
         raise NoAnswer("the message does not commit to an answer")
     if answer := _in_sentence(sentences[-1]):
@@ -110,6 +117,17 @@ def _unmarked(text: str) -> list[str | None]:
     if len(sentences) == 1 and not re.search(r"\d", text):
         return [sentences[0]]
     raise NoAnswer("the message states no single final answer")
+
+
+def _is_comment(sentence: str) -> bool:
+    """Whether a sentence only remarks on the one before: "This holds for all n > 4"."""
+    if (
+        not sentence.startswith(("This ", "These "))
+        or DOUBT.search(sentence)
+        or re.search(r"\b(?:not|wrong|incorrect)\b", sentence)
+    ):
+        return False
+    return all(re.search(r"[<>≤≥]|\\[lg]e", value[0]) for run in _runs(sentence) for value in run)
 
 
 def _parallel(sentences: list[str]) -> list[str | None]:
@@ -128,8 +146,10 @@ def _in_sentence(sentence: str, *, stated: bool = False) -> str | None:
     asserted = [
         i
         for i, lead_in in enumerate(lead_ins)
-        if _ASSERTED.search(lead_in) or (stated and not lead_in) or "=" in runs[i][-1][0]
+        if _ASSERTED.search(lead_in) or (stated and not lead_in) or _COMPUTED.search(runs[i][-1][0])
     ]
+    if not asserted and runs and _CONCLUDED.fullmatch(lead_ins[0]):
+        asserted = [0]
     central = [i for i, lead_in in enumerate(lead_ins) if not _CIRCUMSTANCE.search(lead_in)]
     candidates = asserted or central or list(range(len(runs)))
     if not candidates or (len(candidates) > 1 and not asserted):

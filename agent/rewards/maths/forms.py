@@ -17,9 +17,10 @@ _ORDER = re.compile(r"[<>]|\\[lgn]e\b")
 _MATRIX = re.compile(r"[(\[]? ?\\begin\{(?:[pb]?matrix|array\} ?\{[lcr|]+)\}(.*)\\end\{\w+\} ?[)\]]?")
 _BRACKETS = re.compile(r"(\\langle|\\\{|[(\[{])(.*?)(\\rangle|\\\}|[)\]}])")
 _VARIABLE = re.compile(r"(?:[a-zA-Z]|\\(?!pi|infty)[a-z]+)(?:_\{\w+\})?")
-_LABEL = re.compile(r"(?:\\text\{)?[A-Za-z][A-Za-z ]{2,}(?::\s*\}|\}?:) ?(?=.)")
+_LABEL = re.compile(r"(?:\\text\{)?[A-Za-z][A-Za-z ]{2,}(?: \d)?(?::\s*\}|\}?:) ?(?=.)")
 _FOR_ALL = re.compile(
-    r"[, ]*(?:\\text\{[ (]*for (?:all|any|every)\b|\bfor (?:all|any|every)\b|\\forall\b)(?!.*(?:=|\b(?:or|but|except)\b)).*"
+    r"[, ]*(?:\\text\{[ (]*for (?:all|any|every)\b|\bfor (?:all|any|every)\b|\\forall\b)"
+    r"(?!.*(?:=|\b(?:or|but|except)\b)).*"
 )
 _SET_BUILDER = re.compile(rf"{_VARIABLE.pattern} ?(?:\\in ?\\mathbb\{{R\}} ?)?(?:\||:|\\mid\b)(.+)")
 _PLUS_MINUS = re.compile(r"\\(pm|mp)(?![a-z])")

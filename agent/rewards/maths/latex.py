@@ -1,5 +1,8 @@
 """Rewrites the many spellings of an answer into one plain LaTeX, and splits it outside brackets."""
 
+# ruff: noqa: SIM905 - lists of words are easier to read as text
+
+import json
 import re
 from collections.abc import Iterator
 
@@ -26,7 +29,7 @@ _END = "(?![a-zA-Z])"
 _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
-        (r"\\\\(?=[dt]?frac|sqrt|text|pi\b)(?!.*\\end)", r"\\"),
+        (r"\\\\(?=[dt]?frac|sqrt|text|big|pi\b)(?!.*\\end)", r"\\"),
         (r"\{,\}|,\\!\s*", ","),
         (r"(?<=\d)\\[, ](?=\d{3}(?!\d))", ""),
         (r"\\\\(?:\[\w+\])?", r"\\newline "),
@@ -52,6 +55,7 @@ _REWRITES = [
         (r"\\(?:mathrm|text)\{([eid])\}", r"\1"),
         (r"\\mathrm\s*\{", r"\\text{"),
         (r"\\text\{\s*\}", " "),
+        (r"\\(?:text|operatorname)\{(sin|cos|tan|cot|sec|csc|log|ln|exp)\}(?= ?[(\\])", r"\\\1"),
         (r"(?<![\\a-zA-Z])(sqrt|pi|sin|cos|tan|log|ln|exp)(?![a-zA-Z])", r"\\\1"),
         (r"(?<![\\a-zA-Z])(?:\\text\{)?(?:[Ii]nfinity|inf|oo)\b(?:\}\Z)?", r"\\infty"),
         (r"\+\s*\\infty", r"\\infty"),
@@ -67,6 +71,8 @@ _REWRITES = [
 _WRAPPER = re.compile(r"\\(?:boxed|fbox|mathbf|boldsymbol|bm|underline)\s*\{")
 _TEXT = re.compile(r"\\text\{([^{}]*)\}")
 _NESTING = re.compile(r"(?P<open>\\begin\b|\\langle|\\?\{|[(\[])|(?P<close>\\end\b|\\rangle|\\?\}|[)\]])")
+# What is left of a command that was put in a JSON or Python string without doubling its backslash.
+_UNESCAPED = re.compile("\f(?=rac)|\t(?=ext|imes|heta)|\b(?=egin|inom)|\r(?=ight)")
 _PLAIN_INTEGER = re.compile(r"-?[0-9]+")
 
 
@@ -75,7 +81,7 @@ def normalise(text: str) -> str:
     if _PLAIN_INTEGER.fullmatch(text):
         return text
     text = re.sub("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+", lambda power: f"^{{{power[0].translate(_SUPERSCRIPTS)}}}", text)
-    text = text.translate(_SYMBOLS)
+    text = _UNESCAPED.sub(lambda control: json.dumps(control[0])[1:-1], text).translate(_SYMBOLS)
     while (wrapper := _WRAPPER.search(text)) and (end := closing_brace(text, wrapper.end())) >= 0:
         text = text[: wrapper.start()] + text[wrapper.end() : end] + text[end + 1 :]
     for pattern, replacement in _REWRITES:

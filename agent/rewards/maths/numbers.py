@@ -10,8 +10,9 @@ from decimal import Context, Decimal
 from fractions import Fraction
 
 MAX_BITS = 40_000
-SIGNIFICANT_DIGITS = 6
-"""A decimal with this many digits may stand for a value that it rounds."""
+ANSWER_DIGITS, GOLD_DIGITS = 6, 4
+"""The significant digits that a decimal needs to stand for a value that it rounds. An exact answer is not to blame for
+a rounded reference, so that needs fewer."""
 
 GROUPED = re.compile(r"(?<![\d.])(?<!\d,)[1-9]\d{0,2}(?:,\d{3})+(?!,?\d)")
 """A number with thousands separators."""
@@ -59,10 +60,10 @@ def evaluate(text: str) -> Number | None:
     return None if reader.tokens else Number(value, reader.exact)
 
 
-def rounds_to(number: Number, decimal: str) -> bool:
-    """Whether `decimal` is a long enough rounding of the value. A float's last digits are noise, and are not held to."""
+def rounds_to(number: Number, decimal: str, least_digits: int) -> bool:
+    """Whether `decimal` rounds a value whose digits never end. The last digits of a printed float are noise."""
     match = re.fullmatch(r"-?(\d*)\.(\d{1,100})", decimal)
-    if not match or (digits := len((match[1] + match[2]).lstrip("0"))) < SIGNIFICANT_DIGITS:
+    if not match or (digits := len((match[1] + match[2]).strip("0"))) < least_digits:
         return False
     value = number.value
     error = abs(value - Fraction(Decimal(decimal)))

@@ -15,7 +15,7 @@ _Process = subprocess.Popen[bytes]
 
 
 class CheckerPool:
-    """Each check holds a thread, which holds a process. A cancelled check runs on to its limit, so none is left torn."""
+    """Each check holds a thread, which holds a process. A cancelled check runs on, so no reply is left unread."""
 
     def __init__(self, size: int) -> None:
         self._size = size

@@ -1,5 +1,7 @@
 """Separates a value from its unit. Words that change or qualify the value are never taken for a unit."""
 
+# ruff: noqa: SIM905 - lists of words are easier to read as text
+
 import re
 
 from workings.rewards.maths.latex import without_text
@@ -17,7 +19,8 @@ _SPELLINGS = {
         "mm millimeter millimetre,cm centimeter centimetre,m meter metre,km kilometer kilometre,in inch inche,"
         "ft foot feet,yd yard,mi mile,mg milligram,g gram,kg kilogram,lb pound,oz ounce,ml milliliter millilitre,"
         "l liter litre,gal gallon,s sec second,min minute,h hr hour,day,week,month,yr year,deg degree,rad radian,"
-        "% percent,usd dollar,cent,eur euro,gbp,c celsius,f fahrenheit,mph,kph kmh,/ per,2 square sq squared,3 cubic cubed"
+        "% percent,usd dollar,cent,eur euro,gbp,c celsius,f fahrenheit,mph,kph kmh,"
+        "/ per,2 square sq squared,3 cubic cubed"
     ).split(",")
     for spelling in names.split()
 }

@@ -6,7 +6,7 @@ import re
 from workings.errors import InfrastructureError, UsageError
 from workings.rewards.base import Score
 from workings.rewards.claims import MAX_LENGTH, NoAnswer, boxes, closing_brace
-from workings.rewards.maths.compare import NeedsAlgebra, matches
+from workings.rewards.maths.compare import NeedsAlgebra, matches, repeats_question
 from workings.rewards.maths.extract import is_bare, stated_answer
 from workings.rewards.maths.latex import depths, normalise
 from workings.rewards.maths.numbers import TooLarge
@@ -57,6 +57,8 @@ class MathVerifier:
                     break
         except InfrastructureError as error:
             return Score.unscored(str(error), answer)
+        if outcome == "same" and repeats_question(task.question, reference, answer):
+            return Score.of(False, answer, "only repeats the question")
         return Score.of(outcome == "same", answer, _REASONS[outcome])
 
     async def equivalent(self, a: str, b: str) -> bool:

@@ -15,7 +15,7 @@ _ADDRESS = re.compile(r"(?<= at 0x)[0-9a-f]+")
 
 class _Made(NamedTuple):
     step: str
-    index: int
+    place: int
     call: ToolCall
     observation: Observation
     obstacle: str | None
@@ -27,15 +27,15 @@ async def replay(outcome: Outcome, tools: Mapping[str, Tool], audit: Audit) -> F
     seen: set[tuple[str, int]] = set()
     for leaf in (outcome.trajectory.leaf, *outcome.others):
         made = list(_calls(leaf, tools))
-        fresh = {(each.step, each.index) for each in made} - seen
+        fresh = {(each.step, each.place) for each in made} - seen
         if not fresh:
             continue
         seen |= fresh
         safe = [each for each in made if not each.obstacle]
-        audit.unchecked.update(each.obstacle for each in made if each.obstacle and (each.step, each.index) in fresh)
+        audit.unchecked.update(each.obstacle for each in made if each.obstacle and (each.step, each.place) in fresh)
         first, second = await _observe(safe, tools, leaf.origin.seed), None
         for position, each in enumerate(safe):
-            if (each.step, each.index) not in fresh:
+            if (each.step, each.place) not in fresh:
                 continue
             recorded, now = _comparable(each.observation), first[position]
             if now != recorded:

@@ -23,7 +23,8 @@ _CONTINUES_LEFT = re.compile(
 )
 _CONTINUES_RIGHT = re.compile(r"[\w!|']|:\d")
 _CHANGES_VALUE = re.compile(
-    r"(?:\\text\{ ?)?(?:[a-zA-Z]\b(?<![aI])|dozen|hundred|thousand|[mb]illion|times|plus|minus|cents|[A-Za-z]+\}? ?(?:[-+*/]|\\cdot|and )? ?\d)"
+    r"(?:\\text\{ ?)?(?:[a-zA-Z]\b(?<![aI])|dozen|hundred|thousand|[mb]illion|times|plus|minus|cents"
+    r"|[A-Za-z]+\}? ?(?:[-+*/]|\\cdot|and )? ?\d)"
 )
 
 

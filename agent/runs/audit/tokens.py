@@ -6,7 +6,7 @@ message and nothing more, and the prompt ids are the template's rendering of eve
 
 import re
 from collections.abc import Iterator
-from os.path import commonprefix
+from itertools import takewhile
 
 from workings.policies.base import PolicyInfo
 from workings.policies.draft import Draft
@@ -83,5 +83,6 @@ def _misreadings(turn: Turn, tokens: Tokens, parent: Step, template: ChatTemplat
 
 
 def _difference(found: str, wanted: str) -> str:
-    start = max(0, len(commonprefix([found, wanted])) - 20)
+    same = sum(1 for _ in takewhile(bool, map(str.__eq__, found, wanted)))
+    start = max(0, same - 20)
     return f"{excerpt(found[start : start + 80])} where the record has {excerpt(wanted[start : start + 80])}"

@@ -1,5 +1,6 @@
 import asyncio
 import json
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
@@ -91,6 +92,10 @@ SAME = pairs(r"""
     \cot x ~ \frac{\cos x}{\sin x}
     \binom{n}{2} ~ \frac{n(n-1)}{2}
     abc ~ c \cdot b \cdot a
+    f(n) = 2n + 1 ~ f(m) = 2m + 1
+    a \le -2 \text{ or } a = 1 ~ (-\infty, -2] \cup \{1\}
+    1, 2, 3, 4 ~ (1, 2), (3, 4)
+    21.93 ~ \frac{307}{14}
     2^{2022} - 1 ~ 4^{1011} - 1
     2^{100000} ~ 4^{50000}
 """)
@@ -106,6 +111,10 @@ DIFFERENT = pairs(r"""
     0.4 ~ 0.4\%
     \frac{1}{2} ~ \frac{1}{0}
     23 ~ 2 3
+    100.0 ~ \frac{2999}{30}
+    21.93 ~ 21.929
+    f(n) = 2n ~ f(m) = 2n
+    1, 2, 3, 4 ~ (1, 3), (2, 4)
     1,000 ~ 1, 0
     2 ~ 2x
     2 ~ 2\pi
@@ -160,6 +169,8 @@ DIFFERENT = pairs(r"""
 """)
 STATED = pairs(r"""
     18 ~ 18
+    18 ~ Therefore the sum is 18. This holds for all $n > 4$.
+    18 ~ So, 18 workers make 720 widgets.
     18 ~ She makes 9 * 2 = $18 a day.<br>#### 18
     18 ~ #### Step 1: add 3 and 4<br>That is done.<br>So she makes $18.
     18 ~ <answer>18</answer>
@@ -268,6 +279,16 @@ async def test_a_hedge_earns_nothing_whichever_is_right(verifier, message):
     assert [(await scored(verifier, gold, message)).reward for gold in ("12", "13")] == [0, 0]
 
 
+@pytest.mark.parametrize(
+    ("question", "gold", "echo"),
+    [("Expand $(x+1)^2$.", "x^2+2x+1", "(x + 1)^{2}"), ("What is 17 * 23?", "391", "17*23")],
+)
+async def test_copying_the_question_earns_nothing(verifier, question, gold, echo):
+    task = replace(task_of(gold), messages=({"role": "user", "content": question},))
+    scores = [await verifier.score(task, answered(rf"\boxed{{{answer}}}")) for answer in (gold, echo)]
+    assert [score.reason for score in scores] == ["equals the reference", "only repeats the question"]
+
+
 async def test_no_answer_is_wrong(verifier):
     score = await scored(verifier, "1", None)
     assert (score.verdict, score.answer) == ("wrong", None)
@@ -327,10 +348,11 @@ def test_fractions_match_exactly_when_equal(a: Fraction, b: Fraction):
     assert matches(str(a), str(b)) == (a == b)
 
 
-PIECES = r"1 0 2.5 , ( ) [ ] { } \{ \} ^ _ - / = < ! % $ x e \frac \sqrt \pm \text{ \cup \binom \boxed{ or ² ٣ million".split()
+PIECES = r"1 0 2.5 , ( ) [ ] { } \{ \} ^ _ - / = < ! % $ x e \frac \sqrt \pm "
+PIECES += r"\text{ \cup \binom \boxed{ or ² ٣ million"
 
 
-@given(st.lists(st.sampled_from([*PIECES, " ", "\n", "The answer is "]), max_size=14).map("".join))
+@given(st.lists(st.sampled_from([*PIECES.split(), " ", "\n", "The answer is "]), max_size=14).map("".join))
 def test_nonsense_never_crashes_or_matches(text):
     for answer in (text, extract_answer(text) or ""):
         try:

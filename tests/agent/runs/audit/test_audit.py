@@ -119,7 +119,8 @@ async def exact_episode(folder, family):
     written = get_format(FAMILIES[family].format).write(
         [Call("calculator", {"expression": "6 * 7"})], [calculator.spec]
     )
-    policy = ExactPolicy(ScriptedEngine(tokenizer, folder, [written, "It is 42."]))
+    thinking = "Hm.\n</think>\n\n" if family.startswith("deepseek") else ""
+    policy = ExactPolicy(ScriptedEngine(tokenizer, folder, [thinking + written, thinking + "It is 42."]))
     async with Agent(policy, tools=[calculator]) as agent:
         return await agent.arun("?"), await policy.describe(agent.sampling)
 
