@@ -107,10 +107,7 @@ class ToolFormat(ABC):
     def present(self, messages: Iterable[Message], tools: Tools) -> list[Message]:
         """The conversation in system, user and assistant messages alone, for a template or server without tools."""
         plain = self.flatten(messages, tools)
-        if not tools:
-            return plain
-        system, *rest = with_system(plain, self._instructions(tools))
-        return [system, *self.flatten(self._examples(tools), tools), *rest]
+        return with_system(plain, self._instructions(tools)) if tools else plain
 
     def flatten(self, messages: Iterable[Message], tools: Tools) -> list[Message]:
         """Some messages of a conversation, with calls and results written out as text."""
@@ -152,9 +149,6 @@ class ToolFormat(ABC):
     def _instructions(self, tools: Tools) -> str:
         schemas = "\n".join(to_json(tool.as_openai()["function"]) for tool in tools)
         return f"You can call these tools:\n{schemas}\n\n{self.usage}\nOnce you know the answer, reply without a call."
-
-    def _examples(self, tools: Tools) -> list[Message]:
-        return []
 
     def _write_result(self, content: str) -> str:
         return f"<tool_response>\n{content}\n</tool_response>"

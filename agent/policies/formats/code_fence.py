@@ -1,42 +1,33 @@
 """Calls as Markdown code blocks, which models with no training in tools already write.
 
-A block tagged with a tool's name calls that tool, and ends the turn. Any other block is speech. So is Python that only
-defines things or that follows a line starting "Final answer": that is how a coding task is answered.
+A Python block runs in the `python` tool, unless all it does is call other tools as functions. A block tagged with a
+tool's name calls that tool. Either ends the turn. Any other block is speech. So is Python that only defines things or
+that follows a line starting "Final answer": that is how a coding task is answered.
 """
 
-import ast
 import re
 import textwrap
-import warnings
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
+from workings.policies.formats import examples
 from workings.policies.formats.base import Call, Malformed, Span, ToolFormat, Tools, to_json
+from workings.policies.formats.python_syntax import (
+    is_spellable,
+    only_defines,
+    read_calls,
+    signature,
+    statements,
+    write_call,
+)
 from workings.policies.formats.values import find_tool, read_input, sole_parameter
+from workings.policies.messages import with_system
 from workings.tools.base import ToolSpec
-from workings.trace import Message, ToolCall, Turn
+from workings.trace import Message
 
 _OPENING = re.compile(r"(?<!`)(?P<ticks>`{3,}+)[ \t]*+(?P<tag>[^\s`]*+)[ \t\r]*+\n")
 _FINAL = re.compile(r"^[ \t#*]*final answer\b", re.IGNORECASE | re.MULTILINE)
 _PYTHON_TAGS = ("python", "py", "python3")
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-
-# A question, its solution for each tool that has examples, the result and the answer. Small models box their answers
-# far more often if the examples are asked as tasks are, and answered in one fixed phrase.
-_EXAMPLES: tuple[tuple[str, dict[str, str], str, str], ...] = (
-    (
-        "A crate holds 24 jars. Mia buys 7 crates and breaks 5 jars. How many jars are left?",
-        {"python": "bought = 7 * 24\nleft = bought - 5\nprint(left)", "calculator": "7 * 24 - 5"},
-        "163",
-        "163",
-    ),
-    (
-        "A lamp costs $18 and a desk costs half as much. What do they cost together?",
-        {"python": "lamp = 18\ndesk = lamp / 2\nprint(lamp + desk)", "calculator": "18 + 18 / 2"},
-        "27.0",
-        "27",
-    ),
-)
 
 
 class Block(NamedTuple):
@@ -60,7 +51,7 @@ def blocks(text: str) -> Iterator[Block]:
 
 class CodeFence(ToolFormat):
     name = "code_fence"
-    usage = "To use a tool, write a code block tagged with its name, and stop."
+    usage = "Write one closed Python block, and stop. Call a function in a block of its own, with literal arguments."
     single_call = True
 
     def openers(self, tools: Tools) -> tuple[str, ...]:
@@ -73,55 +64,67 @@ class CodeFence(ToolFormat):
         return ("```\n", "```output") if tools else ()
 
     def spans(self, speech: str, tools: Tools) -> Iterator[Span]:
-        python, final = _python(tools), _FINAL.search(speech)
+        final = _FINAL.search(speech)
         definitions: list[str] = []
         for block in blocks(speech):
             if final and final.start() < block.start:
                 return
-            is_code = python is not None and block.tag.lower() in _PYTHON_TAGS
-            tool = python if is_code else find_tool(tools, block.tag)
-            if tool is None:
-                continue
-            if is_code and _only_defines(block.body):
-                definitions.append(block.body)
-                continue
             try:
-                if not block.closed:
+                if block.tag.lower() in _PYTHON_TAGS:
+                    calls = _read_python(block.body, definitions, tools)
+                else:
+                    tool = find_tool(tools, block.tag)
+                    calls = [Call(tool.name, read_input(block.body, tool))] if tool else []
+                if calls and not block.closed:
                     raise Malformed("the block is not closed")
-                # Code may use what the message defined in earlier blocks.
-                code = {sole_parameter(tool) or "": "\n\n".join([*definitions, block.body])}
-                call = Call(tool.name, code if is_code else read_input(block.body, tool))
             except Malformed as why:
                 yield self._invalid(speech, block.start, block.end, why)
             else:
-                yield Span(block.start, block.end, [call])
+                if calls:
+                    yield Span(block.start, block.end, calls)
 
     def write(self, calls: Sequence[Call], tools: Tools) -> str:
-        return "\n".join(_fenced(call.name, _body(call, tools)) for call in calls)
+        code = sole_parameter(_python(tools))
+        if all(call.name != "python" and is_spellable(call.name, *call.arguments) for call in calls):
+            return _fenced("python", "\n".join(map(write_call, calls)))
+        return "\n".join(
+            _fenced(name, str(arguments[code]) if name == "python" and code in arguments else to_json(arguments))
+            for name, arguments, _ in calls
+        )
 
-    def _instructions(self, tools: Tools) -> str:
-        python = _python(tools)
-        parts = []
-        if python:
-            parts.append("Solve problems by writing Python that prints the result. Read its output, then answer.")
-        if others := [tool for tool in tools if tool is not python]:
-            parts += [f"{self.usage} Its output comes back to you. The tools:", *map(_described, others)]
-        return "\n\n".join(parts)
+    def present(self, messages: Iterable[Message], tools: Tools) -> list[Message]:
+        plain = self.flatten(messages, tools)
+        if not tools:
+            return plain
+        python, functions = _python(tools), _functions(tools)
+        solver = python or find_tool(tools, "calculator")
+        parameter = sole_parameter(solver)
+        lessons = examples.sums(solver.name, parameter) if solver and parameter else []
+        rules = ["Solve problems by writing Python that prints the result."] if python else []
+        first = next((index for index, message in enumerate(plain) if message["role"] == "user"), None)
+        listing = _listing(functions)
+        if first is not None and any(tool.name != "calculator" for tool in functions):
+            # Small models ignore functions in the system message, and use those that come with the question.
+            rules.append(
+                f"{'Or answer' if python else 'Answer'} by calling one of the functions given with the question."
+            )
+            for tool, example in examples.LOOK_UPS.items():
+                lessons.append(example._replace(question=f"{_listing([tool])}\n\n{example.question}"))
+            plain[first] = plain[first] | {"content": f"{listing}\n\n{plain[first]['content']}"}
+            listing = ""
+        elif not python:
+            rules.append("Answer by calling one of the functions below.")
+        instructions = " ".join([*rules, "Read its output, then answer."]) + (listing and f"\n\n{listing}")
+        system, *rest = with_system(plain, instructions)
+        return [system, *(message for lesson in lessons for message in self._worked(lesson, tools)), *rest]
 
-    def _examples(self, tools: Tools) -> list[Message]:
-        tool = _python(tools) or find_tool(tools, "calculator")
-        if tool is None or (parameter := sole_parameter(tool)) is None:
-            return []
-        messages: list[Message] = []
-        for question, solutions, result, answer in _EXAMPLES:
-            call = ToolCall("", tool.name, {parameter: solutions[tool.name]})
-            messages += [
-                {"role": "user", "content": question + "\n\nPut your final answer in \\boxed{}."},
-                Turn("", "", calls=(call,)).as_message(),
-                {"role": "tool", "content": result},
-                {"role": "assistant", "content": f"The answer is \\boxed{{{answer}}}."},
-            ]
-        return messages
+    def _worked(self, example: examples.Example, tools: Tools) -> list[Message]:
+        return [
+            {"role": "user", "content": example.question},
+            {"role": "assistant", "content": self.write([example.call], tools)},
+            {"role": "user", "content": self._write_result(example.result)},
+            {"role": "assistant", "content": f"The answer is {example.answer}."},
+        ]
 
     def _write_result(self, content: str) -> str:
         # Without the question, small models take a result for a new topic and ramble.
@@ -133,24 +136,24 @@ def _python(tools: Tools) -> ToolSpec | None:
     return tool if sole_parameter(tool) else None
 
 
-def _only_defines(code: str) -> bool:
-    """Whether code defines a function or class and does nothing that could show a result."""
-    if "def " not in code and "class " not in code:
-        return False
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            body = ast.parse(code).body
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return False
-    names = {node.name for node in body if isinstance(node, _DEFINITIONS)}
+def _functions(tools: Tools) -> list[ToolSpec]:
+    python = _python(tools)
+    return [tool for tool in tools if tool is not python]
 
-    def inert(node: ast.stmt) -> bool:
-        if isinstance(node, ast.Assign | ast.AnnAssign):
-            return not any(isinstance(each, ast.Name) and each.id in names for each in ast.walk(node))
-        docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
-        return docstring or isinstance(node, (*_DEFINITIONS, ast.Import, ast.ImportFrom))
 
-    return bool(names) and all(map(inert, body))
+def _read_python(code: str, definitions: list[str], tools: Tools) -> list[Call]:
+    """The calls of a Python block. One that only defines things joins `definitions`, for a later block to use."""
+    body, functions = statements(code), _functions(tools)
+    if only_defines(body):
+        definitions.append(code)
+        return []
+    if calls := read_calls(body, functions):
+        return calls
+    if parameter := sole_parameter(_python(tools)):
+        return [Call("python", {parameter: "\n\n".join([*definitions, code])})]
+    if any(re.search(rf"(?<![\w.]){re.escape(tool.name)}\(", code) for tool in functions):
+        raise Malformed("there is no interpreter, so a block can only call functions")
+    return []
 
 
 def _fenced(tag: str, body: str) -> str:
@@ -158,24 +161,10 @@ def _fenced(tag: str, body: str) -> str:
     return f"{fence}{tag}\n{body}\n{fence}"
 
 
-def _body(call: Call, tools: Tools) -> str:
-    """Bare text where that reads back the same, and JSON otherwise."""
-    tool = find_tool(tools, call.name)
-    value = call.arguments.get(sole_parameter(tool) or "")
-    if len(call.arguments) != 1 or not isinstance(value, str):
-        return to_json(call.arguments)
-    bare = tool is _python(tools) or (value[:1].strip() not in ("", "{") and read_input(value, tool) == call.arguments)
-    return value if bare else to_json(call.arguments)
-
-
-def _described(tool: ToolSpec) -> str:
-    """A tool's description and the shape of its block. Small models are spared the schema where it adds nothing."""
-    properties: dict[str, Any] = tool.parameters.get("properties") or {}
-    name, schema = next(iter(properties.items()), ("", None))
-    lines = [f"{tool.name}: {tool.description}"]
-    if len(properties) == 1 and isinstance(schema, dict) and schema.get("type") == "string" and "enum" not in schema:
-        sample = f"<{schema.get('description') or name}>"
-    else:
-        sample = "{" + ", ".join(f"{to_json(key)}: ..." for key in tool.parameters.get("required") or properties) + "}"
-        lines += [f"Schema: {to_json(tool.parameters)}"] if properties else []
-    return "\n".join([*lines, _fenced(tool.name, sample)])
+def _listing(functions: Tools) -> str:
+    lines = []
+    for tool in functions:
+        lines.append(signature(tool))
+        if not is_spellable(tool.name, *(tool.parameters.get("properties") or ())):
+            lines.append(f"  # Call it with a JSON object of its arguments, in a block that opens with ```{tool.name}")
+    return "\n".join(["Functions:", *lines]) if lines else ""

@@ -198,13 +198,47 @@ def test_an_open_block_is_not_run():
     assert calls_of(FENCE.parse("```python\nprint(1", TOOLS)) is None
 
 
-def test_every_tool_is_described_and_python_is_not_assumed():
-    question = [{"role": "user", "content": "?"}]
-    assert all(f"```{tool.name}\n" in FENCE.present(question, TOOLS)[0]["content"] for tool in TOOLS[1:])
-    for tools in (TOOLS[1:], [spec("clock")]):
-        assert "python" not in str(FENCE.present(question, tools)).lower()
-        assert FENCE.parse("```python\n1\n```", tools).calls == ()
-    assert calls_of(FENCE.parse("```clock\n```", [spec("clock")])) == [{"name": "clock", "arguments": {}}]
+@pytest.mark.parametrize("tools", [TOOLS, TOOLS[1:]], ids=["with python", "without"])
+@pytest.mark.parametrize(
+    ("code", "arguments"),
+    [
+        ('print(search(query="a", k=1))', [{"query": "a", "k": 1}]),
+        ('hits = search("a", -1)\nprint("Found", hits)', [{"query": "a", "k": -1}]),
+        ('search("a")\nsearch(query=("b", None))', [{"query": "a"}, {"query": ["b", None]}]),
+    ],
+)
+def test_other_tools_are_called_as_functions(tools, code, arguments):
+    parsed = FENCE.parse(f"```python\n{code}\n```", tools)
+    assert calls_of(parsed) == [{"name": "search", "arguments": each} for each in arguments]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        *("search(x)", "search(1, 2, 3)", "search(1, query=2)", "search(**{})", "search({1})", "search(1e999)"),
+        *("if False: search(1)", "print(search(1) * 2)", "from re import search\nsearch('a', 'b')", "search(1"),
+    ],
+)
+def test_code_that_does_more_than_call_is_never_taken_for_a_function_call(code):
+    text = f"```python\n{code}\n```"
+    assert calls_of(FENCE.parse(text, TOOLS)) == [{"name": "python", "arguments": {"code": code}}]
+    assert calls_of(FENCE.parse(text, TOOLS[1:])) is None
+
+
+def test_python_is_speech_without_an_interpreter():
+    assert FENCE.parse("```python\nprint(1)\n```", TOOLS[1:]).calls == ()
+
+
+def test_every_tool_is_described_and_callable():
+    odd = spec("get-page", **{"from": "integer"})
+    tools = [*TOOLS, spec("clock"), odd]
+    question = FENCE.present([{"role": "user", "content": "?"}], tools)[-1]["content"]
+    assert all(f"\n{tool.name}(" in question for tool in tools[1:]) and "```get-page" in question
+    assert "calculator(expression: str)" in FENCE.present([{"role": "user", "content": "?"}], TOOLS[:2])[0]["content"]
+    for call in (Call("clock", {}), Call("get-page", {"from": 2})):
+        assert calls_of(FENCE.parse(FENCE.write([call], tools), tools)) == [
+            {"name": call.name, "arguments": call.arguments}
+        ]
 
 
 @pytest.mark.parametrize("format", FORMATS.values(), ids=FORMATS)
@@ -223,7 +257,7 @@ def test_present_gives_plain_alternating_messages(format):
     history += [{"role": "tool", "content": "one"}, {"role": "user", "content": "two"}]
     before = repr(history)
     system, *rest = format.present(history, TOOLS)
-    assert system["content"].startswith("Be brief.") and "search" in system["content"]
+    assert system["content"].startswith("Be brief.") and "The search tool." in str([system, *rest])
     assert [message["role"] for message in rest] == ["user", "assistant"] * (len(rest) // 2) + ["user"]
     assert rest[-2] == {"role": "assistant", "content": written} and "富士山" in written
     assert "one" in rest[-1]["content"] and rest[-1]["content"].endswith("two")
