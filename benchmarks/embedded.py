@@ -6,6 +6,7 @@ Each side warms up on other prompts first. Logprobs are compared with one float3
 
 import argparse
 import asyncio
+import logging
 import random
 import time
 from collections.abc import Callable
@@ -138,7 +139,7 @@ def arguments() -> argparse.Namespace:
 
 def main() -> None:
     options = arguments()
-    transformers.logging.set_verbosity_error()
+    logging.disable(logging.WARNING)
     transformers.logging.disable_progress_bar()
     model, engine = load(options)
     gpu = options.device != "cpu"

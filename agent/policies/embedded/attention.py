@@ -49,7 +49,7 @@ class Pool:
             dtype = torch.float32 if slots.is_cpu else states[-1].dtype  # The CPU's sparse products need float32.
             self.layers.append([new.new_empty(len(new), self.capacity, new.shape[2], dtype=dtype) for new in states])
         for stored, new in zip(self.layers[layer], states, strict=True):
-            stored[:, slots] = new.to(stored.dtype)
+            stored.index_copy_(1, slots, new.to(stored.dtype))
         return self.layers[layer]
 
 
@@ -97,6 +97,8 @@ class TorchKernel:
     def __call__(self, query: Tensor, keys: Tensor, values: Tensor, scale: float, window: int | None) -> Tensor:
         if (plan := self._plans.get(kind := (query.shape, len(keys), window))) is None:
             plan = self._plans[kind] = list(self._plan(query.shape[1], keys, window))
+        if len(plan) == 1:
+            return plan[0].attend(query, keys, values, scale)
         output = query.new_empty(*query.shape[:2], values.shape[2])
         for part in plan:
             output[part.rows] = part.attend(query[part.rows], keys, values, scale)
@@ -120,7 +122,7 @@ class TorchKernel:
             else:
                 yield _Decoding(family, _common_length(family), heads, keys.shape)
         if loners:
-            yield _Decoding(loners, 0, heads, keys.shape)
+            yield _Decoding(sorted(loners, key=lambda span: span.row), 0, heads, keys.shape)
 
 
 def _common_length(spans: list[Span]) -> int:
@@ -179,12 +181,13 @@ class _Decoding:
         key_heads, shared = len(keys), len(self._shared)
         query = (query * scale).unflatten(1, (key_heads, -1)).transpose(0, 1).flatten(1, 2)
         own = torch.sparse.sampled_addmm(self._pattern, query.flatten(0, 1), keys.flatten(0, 1).T, beta=0)
-        self._scores.put_(self._cells, own.values())
+        self._scores.view(-1).scatter_(0, self._cells, own.values())
         if shared:
             self._scores[..., :shared] = query @ keys.index_select(1, self._shared).mT
         weights = self._scores.softmax(-1)
+        own_weights = weights.view(-1).gather(0, self._cells)
         output = embedding_bag(
-            self._columns, values.flatten(0, 1), self._starts, mode="sum", per_sample_weights=weights.take(self._cells)
+            self._columns, values.flatten(0, 1), self._starts, mode="sum", per_sample_weights=own_weights
         ).unflatten(0, (key_heads, -1))
         if shared:
             output.baddbmm_(weights[..., :shared], values.index_select(1, self._shared))

@@ -1,12 +1,15 @@
 """Continuous batching: requests join and leave between any two steps, and none affects what another samples."""
 
-from collections.abc import Callable
+from functools import partial
 from itertools import islice
+from typing import Any
 
 import torch
 
 from workings.errors import ContextOverflow, InfrastructureError, UsageError
 from workings.policies.base import Generation
+from workings.policies.embedded.engine import Settings
+from workings.policies.embedded.live import Watch
 from workings.policies.embedded.sampler import sample
 from workings.policies.embedded.sequence import Runner, Sequence
 from workings.policies.embedded.threads import Threads
@@ -15,12 +18,13 @@ from workings.trace import Finish
 
 
 class Batcher:
-    def __init__(self, runner: Runner, decode: Callable[[list[int]], str], vocabulary: int, max_batch: int) -> None:
+    def __init__(self, runner: Runner, model: Any, tokenizer: Any, settings: Settings) -> None:
         self.context = runner.context
         self._runner = runner
-        self._decode = decode
-        self._vocabulary = vocabulary
-        self._max_batch = max_batch
+        self._decode = partial(tokenizer.decode, skip_special_tokens=False, clean_up_tokenization_spaces=False)
+        self._vocabulary = model.get_input_embeddings().num_embeddings
+        self._watch = Watch(model) if settings.live else None
+        self._max_batch = settings.max_batch
         self._threads = Threads()
         self._sequences: dict[Sequence, None] = {}
         """In order of arrival."""
@@ -29,11 +33,14 @@ class Batcher:
     def busy(self) -> bool:
         return bool(self._sequences)
 
-    def add(self, job: Job) -> None:
-        try:
-            self._sequences[self._accept(job)] = None
-        except Exception as error:
-            job.reply(error)
+    def add(self, jobs: list[Job]) -> None:
+        for job in jobs:
+            try:
+                self._sequences[self._accept(job)] = None
+            except Exception as error:
+                job.reply(error)
+        if self._watch and self._watch.changed():
+            self.clear_cache()
 
     @torch.inference_mode()
     def step(self) -> None:

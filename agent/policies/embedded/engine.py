@@ -91,7 +91,10 @@ class EmbeddedEngine:
         return EngineInfo(self._settings.name, "embedded", "sampled" if sampling.temperature else "raw", context)
 
     def clear_cache(self) -> None:
-        """Forget all that was computed from the weights. Call it after changing those of a live model."""
+        """Forget all that was computed from a live model's weights.
+
+        An optimizer's step is noticed without this. A write through a weight's `.data` is not.
+        """
         if worker := self._worker:
             worker.clear_cache()
 

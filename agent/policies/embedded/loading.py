@@ -1,12 +1,9 @@
 """From settings to a model that is ready to sample. Code that comes with a checkpoint is never run."""
 
-import copy
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from importlib.util import find_spec
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +15,8 @@ from workings.errors import UsageError, WorkingsError, missing_extra
 from workings.policies.embedded.attention import Unsupported
 from workings.policies.embedded.batcher import Batcher
 from workings.policies.embedded.engine import Settings
-from workings.policies.embedded.linear import accelerate
+from workings.policies.embedded.layers import accelerate
+from workings.policies.embedded.live import twin
 from workings.policies.embedded.plain import PlainRunner
 from workings.policies.embedded.pooled import Forward, PooledRunner
 from workings.policies.embedded.sequence import Runner
@@ -31,11 +29,10 @@ _UNSTATED_CONTEXT = 32768
 
 def load(settings: Settings) -> Batcher:
     with _quiet():
-        model, tokenizer = (_twin(settings.model), settings.tokenizer) if settings.live else _read(settings)
+        model, tokenizer = (twin(settings.model), settings.tokenizer) if settings.live else _read(settings)
         with torch.inference_mode():
             runner = _runner(model.eval(), settings)
-    decode = partial(tokenizer.decode, skip_special_tokens=False, clean_up_tokenization_spaces=False)
-    return Batcher(runner, decode, model.get_input_embeddings().num_embeddings, settings.max_batch)
+    return Batcher(runner, model, tokenizer, settings)
 
 
 def _runner(model: Any, settings: Settings) -> Runner:
@@ -46,8 +43,7 @@ def _runner(model: Any, settings: Settings) -> Runner:
         except Unsupported as error:
             logger.info("%s cannot run %s: %s", forward.__name__, settings.name, reason := str(error))
         else:
-            if model.device.type == "cpu":
-                accelerate(model, frozen=not settings.live)
+            accelerate(model, frozen=not settings.live)
             return runner
     logger.warning("%s runs one request at a time (%s). A server will be much faster.", settings.name, reason)
     return PlainRunner(model, context)
@@ -71,6 +67,7 @@ def _context(config: Any) -> int:
 
 def _cache_bytes(device: torch.device, settings: Settings) -> int:
     if settings.cache_gib is None and device.type == "cuda":
+        torch.cuda.empty_cache()
         free, _ = torch.cuda.mem_get_info(device)
         return free // (5 if settings.live else 2)  # A trainer needs most of what is left.
     return int((settings.cache_gib or _CPU_CACHE_GIB) * 2**30)
@@ -118,25 +115,14 @@ def _device(name: str | None) -> torch.device:
         raise UsageError(f"Cannot use the device '{name}': {str(error).splitlines()[0]}") from error
 
 
-def _twin(model: Any) -> Any:
-    """A copy that shares the model's weights and nothing else, so that its mode and attention are ours to set."""
-    if hasattr(model, "get_base_model"):
-        if model.active_peft_config.is_prompt_learning:
-            raise UsageError("The embedded engine cannot run prompt-tuning adapters. Use LoRA.")
-        model = model.get_base_model()  # PEFT puts its layers inside this one.
-    twin = copy.deepcopy(model, {id(tensor): tensor for tensor in chain(model.parameters(), model.buffers())})
-    vars(twin).pop("forward", None)  # A trainer's wrapper, which may still call the original.
-    return twin
-
-
 @contextmanager
 def _quiet() -> Iterator[None]:
-    verbosity, bars = transformers_logging.get_verbosity(), transformers_logging.is_progress_bar_enabled()
+    """Silences transformers. The Hub still shows a download's progress."""
+    verbosity = transformers_logging.get_verbosity()
     transformers_logging.set_verbosity_error()
-    transformers_logging.disable_progress_bar()
+    hook = transformers_logging.set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
     try:
         yield
     finally:
         transformers_logging.set_verbosity(verbosity)
-        if bars:
-            transformers_logging.enable_progress_bar()
+        transformers_logging.set_tqdm_hook(hook)

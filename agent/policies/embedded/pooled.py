@@ -33,6 +33,9 @@ class Forward:
         outputs = torch.tensor(batch.outputs or [0], device=self.device)
         return self.run(inputs, outputs, TorchKernel(batch.spans))
 
+    def refresh(self) -> None:
+        """Called before the first request, and whenever the weights may have changed."""
+
     def run(self, inputs: Tensor, outputs: Tensor, kernel: Kernel) -> Tensor:
         tokens, positions, slots = inputs
         with attending(self.pool, slots, kernel):
@@ -61,6 +64,7 @@ class PooledRunner:
         self._scheduler.release(sequence)
 
     def clear(self) -> None:
+        self._forward.refresh()
         self._scheduler = Scheduler(self._capacity, self._forward.chunk)
 
 

@@ -44,7 +44,7 @@ class Worker:
 
     @property
     def ended(self) -> bool:
-        return self._ending is not None
+        return self._ending is not None or not self._thread.is_alive()  # A forked child has no such thread.
 
     def submit(self, request: TokenRequest, deliver: Callable[[Generation | Exception | int], object]) -> Job:
         job = Job(request, deliver)
@@ -92,8 +92,8 @@ class Worker:
             self._changed.wait_for(lambda: self._inbox or batcher.busy or self._ending)
             jobs, self._inbox = self._inbox, []
             stale, self._stale = self._stale, False
-        for job in jobs:
-            batcher.add(job)
+        if jobs:
+            batcher.add(jobs)
         if stale:
             batcher.clear_cache()
         if not self._ending:

@@ -160,10 +160,11 @@ async def test_broken_weights_are_a_failure_and_not_a_sample(temperature):
         await live_engine(model).generate(ask(temperature=temperature))
 
 
-async def test_a_live_model_trains_between_requests():
+@pytest.mark.parametrize("fused", [False, True])
+async def test_a_live_model_trains_between_requests(fused):
     model = with_lora(tiny_model()).train().to("cuda" if torch.cuda.is_available() else "cpu")
     tokens = torch.tensor([PROMPT], device=model.device)
-    engine, optimizer = live_engine(model), torch.optim.SGD(model.parameters(), lr=0.5)
+    engine, optimizer = live_engine(model), torch.optim.AdamW(model.parameters(), lr=0.02, fused=fused)
     for _ in range(2):
         result = await engine.generate(ask())
         assert model.training and model.config._attn_implementation == "sdpa"
@@ -172,7 +173,15 @@ async def test_a_live_model_trains_between_requests():
         optimizer.step()
         assert logprob_error(model.eval(), PROMPT, result) > 1e-2
         model.train()
-        engine.clear_cache()
+
+
+async def test_clearing_the_cache_after_a_change_that_cannot_be_noticed():
+    model = tiny_model()
+    engine = live_engine(model)
+    await engine.generate(ask())
+    model.model.layers[0].self_attn.k_proj.weight.data.neg_()
+    engine.clear_cache()
+    assert logprob_error(model, PROMPT, await engine.generate(ask())) < 1e-3
 
 
 async def test_an_adapter_folder(folder, tmp_path):
@@ -214,7 +223,8 @@ async def test_code_in_a_checkpoint_is_never_run(tmp_path):
 
 
 def python(code):
-    header = "import asyncio, sys\nfrom workings.policies.base import *\nfrom workings.policies.embedded import *\n"
+    header = "import asyncio, sys, threading\n"
+    header += "from workings.policies.base import *\nfrom workings.policies.embedded import *\n"
     return subprocess.run([sys.executable, "-c", header + code], capture_output=True, text=True)
 
 
@@ -225,11 +235,12 @@ def test_constructing_needs_no_torch_and_using_says_how_to_get_it():
 
 def test_the_interpreter_exits_quietly_in_the_middle_of_sampling(folder):
     done = python(f"""
-engine, loop = EmbeddedEngine({str(folder)!r}, cache_gib=0.01), asyncio.new_event_loop()
-request = TokenRequest([1], Sampling(), 0, frozenset(), on_ids=lambda ids: loop.stop())
-task = loop.create_task(engine.generate(request))
-loop.set_exception_handler(lambda *_: None)
-loop.run_forever()
+engine, started = EmbeddedEngine({str(folder)!r}, cache_gib=0.01), threading.Event()
+request = TokenRequest([1], Sampling(), 0, frozenset(), on_ids=lambda ids: started.set())
+async def sample():
+    await asyncio.gather(*(engine.generate(request) for _ in range(50)), return_exceptions=True)
+threading.Thread(target=asyncio.run, args=[sample()], daemon=True).start()
+started.wait()
 """)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
 

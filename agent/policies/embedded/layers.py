@@ -1,28 +1,53 @@
-"""Faster linear layers on a CPU, which compute what the plain ones do.
+"""Faster forms of a model's linear and normalising layers, which compute what the plain ones do.
 
-torch's own product rearranges the weights at every call, which costs more than the arithmetic for a few dozen rows.
-So weights are rearranged once. Most checkpoints hold 16-bit values: those stay in 16 bits and are widened as they are
-read, which halves the memory that a step of float32 decoding must stream.
+On a CPU, torch's own product rearranges the weights at every call, which costs more than the arithmetic for a few dozen
+rows. So weights are rearranged once. Most checkpoints hold 16-bit values: those stay in 16 bits and are widened as they
+are read, which halves the memory that a step of float32 decoding must stream.
 """
 
+import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import rms_norm
 
 _TYPICAL_ROWS = 32
 
 
 def accelerate(model: nn.Module, *, frozen: bool) -> None:
     """Unless the weights are `frozen`, they are read in place, so that changes to them are seen."""
+    for layer in model.modules():
+        if type(layer).__name__.endswith("RMSNorm"):
+            _fuse_norm(layer)
+    if next(model.parameters()).is_cpu:
+        _replace_products(model, _pack_and_run if frozen else _in_place)
+
+
+def _fuse_norm(layer: nn.Module) -> None:
+    """One operation in place of eight, if the layer proves to be the usual norm. Some families add 1 to the weight."""
+    weight, epsilon = getattr(layer, "weight", None), getattr(layer, "variance_epsilon", None)
+    if weight is None or epsilon is None or weight.ndim != 1 or len(inspect.signature(layer.forward).parameters) > 1:
+        return
+    fused = partial(rms_norm, normalized_shape=weight.shape, weight=weight, eps=epsilon)
+    ramp = torch.linspace(-1, 3, len(weight)).to(weight).expand(1, 2, -1)
+    if torch.allclose(fused(ramp), layer(ramp), rtol=4 * torch.finfo(weight.dtype).eps):
+        _set_forward(layer, fused)
+
+
+def _set_forward(layer: nn.Module, forward: Callable[[Tensor], Tensor]) -> None:
+    vars(layer)["forward"] = forward
+
+
+def _replace_products(model: nn.Module, forward: Callable[[nn.Linear, Tensor], Tensor]) -> None:
     if not torch.backends.mkldnn.is_available() or torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
         return
     dtypes = {torch.float32, *([torch.bfloat16] if torch.ops.mkldnn._is_mkldnn_bf16_supported() else [])}
     for layer in model.modules():
         if type(layer) is nn.Linear and layer.weight.dtype in dtypes:
-            setattr(layer, "forward", partial(_pack_and_run if frozen else _in_place, layer))  # noqa: B010
+            _set_forward(layer, partial(forward, layer))
 
 
 def _in_place(layer: nn.Linear, inputs: Tensor) -> Tensor:
@@ -47,7 +72,7 @@ def _pack_and_run(layer: nn.Linear, inputs: Tensor) -> Tensor:
         forward = partial(_widening, torch.ops.quantized.linear_prepack_fp16(weight, bias))
     else:
         forward = partial(_onednn, torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS), bias)
-    setattr(layer, "forward", forward)  # noqa: B010
+    _set_forward(layer, forward)
     # Frees the original. Its shape, dtype and device can still be read, and any use of its values shows.
     layer.weight = nn.Parameter(weight.new_full((), torch.nan).expand_as(weight), requires_grad=False)
     return forward(inputs)
