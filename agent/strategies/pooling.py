@@ -58,6 +58,9 @@ class _Rows:
         rows = [result["probs"]] if "probs" in result else result["data"]
         self.rows = [float(row[-1] if isinstance(row, list) else row) for row in rows]
 
+    def tell(self) -> None:
+        pass
+
     def close(self, whole: bool) -> int:
         return 1
 
