@@ -18,8 +18,15 @@ install: .venv/.dev
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
 	touch $@ .venv/.demo
 
+demo: .venv/.demo
+	rm -rf out/demo
+	$(BIN)/workings run examples/word_problems.jsonl --out out/demo --model HuggingFaceTB/SmolLM2-360M-Instruct \
+		-n 4 --max-steps 3 --max-turn-tokens 160
+	$(BIN)/workings report out/demo --show
+	$(BIN)/workings export out/demo --format grpo --out out/demo-grpo.jsonl
+
 test: .venv/.dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses logical --maxprocesses 4 $(ARGS)
 
 check: lint types layers
 
