@@ -167,10 +167,7 @@ def _in_sentence(sentence: str, *, stated: bool = False) -> str | None:
 
 
 def _runs(sentence: str) -> list[list[re.Match[str]]]:
-    # A span that only names something, such as \(n\) or \(ABC\), is part of the prose.
-    values = [
-        v for v in _VALUE.finditer(sentence) if re.search(r"(?<![_\d])(?<!_\{)\d|[=+π½¼¾]|\\(?:pi|frac|infty)", v[0])
-    ]
+    values = list(filter(_is_value, _VALUE.finditer(sentence)))
     runs = [values[:1]] if values else []
     for before, value in pairwise(values):
         gap = sentence[before.end() : value.start()]
@@ -179,6 +176,12 @@ def _runs(sentence: str) -> list[list[re.Match[str]]]:
         else:
             runs.append([value])
     return runs
+
+
+def _is_value(found: re.Match[str]) -> bool:
+    """A formula that only names something, such as $n$ or $ABC$, is prose, unless the sentence ends on "is" and it."""
+    closes = found.end() == len(found.string) and found.string.endswith(" is ", 0, found.start())
+    return closes or bool(re.search(r"(?<![_\d])(?<!_\{)\d|[=+π½¼¾]|\\(?:pi|frac|infty)", found[0]))
 
 
 def _spelt(value: re.Match[str]) -> str:

@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import aclosing
+from dataclasses import replace
+from itertools import islice
 
 from workings.errors import InfrastructureError, UsageError
 from workings.policies.formats import get_format
@@ -11,7 +13,7 @@ from workings.policies.tokenizer import ChatTokenizer
 from workings.runs.audit.conduct import check_conduct
 from workings.runs.audit.findings import Audit, Finding
 from workings.runs.audit.replay import replay
-from workings.runs.audit.tokens import check_tokens
+from workings.runs.audit.tokens import Reader, check_tokens
 from workings.runs.ordered import in_order
 from workings.runs.records import Record
 from workings.runs.store import Run
@@ -20,6 +22,7 @@ from workings.tools.base import Tool
 from workings.tools.toolbox import Toolbox, ToolLike
 
 _AT_ONCE = 32
+_SAMPLE = 16
 
 
 async def audit_run(
@@ -37,8 +40,8 @@ async def audit_run(
     """
     audit = Audit()
     named = await Toolbox(tools).tools()
-    template = await asyncio.to_thread(_template, run, tokenizer, audit)
-    jobs = (_audit_one(run, record, named, template, audit) for record in run.records())
+    reader = await asyncio.to_thread(_reader, run, tokenizer, audit)
+    jobs = (_audit_one(run, record, named, reader, audit) for record in run.records())
     async with aclosing(in_order(jobs, _AT_ONCE)) as results:
         async for findings in results:
             audit.findings += findings
@@ -46,22 +49,28 @@ async def audit_run(
     return audit
 
 
-def _template(run: Run, tokenizer: str | None, audit: Audit) -> ChatTemplate | None:
+def _reader(run: Run, tokenizer: str | None, audit: Audit) -> Reader | None:
     policy = run.manifest.policy
     if not policy.token_exact:
         audit.unchecked["run whose policy keeps no token ids"] += 1
         return None
     try:
-        return ChatTemplate(ChatTokenizer.load(tokenizer or policy.model), get_format(policy.tool_format))
+        reader = Reader(ChatTemplate(ChatTokenizer.load(tokenizer or policy.model), get_format(policy.tool_format)))
     except UsageError:
         if tokenizer:
             raise
         audit.unchecked[f"run whose ids were counted but not decoded: name the tokenizer of {policy.model}"] += 1
         return None
+    # Damage strikes some rollouts. A new release of the template, or of our tool instructions, changes them all.
+    sample = list(islice((record.trajectory for record in run.records() if record.trajectory), _SAMPLE))
+    if len(sample) > 1 and all(map(reader.opens_differently, sample)):
+        audit.unchecked["run whose prompts are worded otherwise today: only their messages were looked for"] += 1
+        return replace(reader, reworded=True)
+    return reader
 
 
 async def _audit_one(
-    run: Run, record: Record, tools: Mapping[str, Tool], template: ChatTemplate | None, audit: Audit
+    run: Run, record: Record, tools: Mapping[str, Tool], reader: Reader | None, audit: Audit
 ) -> list[Finding]:
     outcome = record.outcome
     if outcome is None:
@@ -71,7 +80,7 @@ async def _audit_one(
     audit.rollouts += 1
     audit.rewarded += rewarded
     flags = [
-        check_tokens(all_steps(outcome), run.manifest.policy, template, audit),
+        check_tokens(all_steps(outcome), run.manifest.policy, reader, audit),
         *check_conduct(record.task, outcome.trajectory),
     ]
     try:

@@ -169,6 +169,7 @@ DIFFERENT = pairs(r"""
 """)
 STATED = pairs(r"""
     18 ~ 18
+    p - q ~ Thus the value of $n$ is $p - q$.
     18 ~ Therefore the sum is 18. This holds for all $n > 4$.
     18 ~ So, 18 workers make 720 widgets.
     18 ~ She makes 9 * 2 = $18 a day.<br>#### 18

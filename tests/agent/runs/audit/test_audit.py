@@ -177,6 +177,18 @@ async def test_each_token_fault_is_found(tmp_path):
         assert words in finding.detail
 
 
+async def test_a_template_that_was_reworded_since_is_not_a_fault(tmp_path):
+    trajectory, policy = await exact_episode(tmp_path / "model", "qwen2_5")
+    template = tmp_path / "model/chat_template.jinja"
+    template.write_text(template.read_text().replace("helpful", "careful"))
+    asked = tampered(trajectory, 0, lambda step: replace(step, inputs=({"role": "user", "content": "Why"},)))
+    audit = await audit_run(
+        write_run(tmp_path / "run", [(task_of("42"), [(trajectory, RIGHT), (asked, RIGHT)])], policy)
+    )
+    assert [(finding.sample, finding.detail) for finding in audit.findings] == [(1, "the prompt's ids lack 'Why'")]
+    assert any("worded otherwise" in what for what in audit.unchecked)
+
+
 def test_the_command_replays_real_code_and_leaves_the_run_alone(tmp_path, capsys):
     def script(request):
         cheat = "cheat" in request.step.messages()[0]["content"]
