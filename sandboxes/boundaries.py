@@ -71,7 +71,7 @@ async def start_docker(options: Options) -> Connection:
             raise SandboxError("The process that starts the container ended early.") from None
         connection.container = raise_for(reply)["container"]
         os.set_inheritable(fds[0], False)
-        await connection.boot(socket.socket(fileno=fds[0]), _config(options, folder="/tmp", own_users=True))
+        await connection.boot(socket.socket(fileno=fds[0]), _config(options, folder="/tmp", container=True))
     return connection
 
 
@@ -81,7 +81,7 @@ async def start_local(options: Options) -> Connection:
     _check_installed(options.packages)
     # A user's own packages are found through HOME, which the worker does not get.
     import_paths = [path for path in [site.getusersitepackages()] if path in sys.path]
-    config = _config(options, folder=os.path.realpath(tempfile.gettempdir()), own_users=False)
+    config = _config(options, folder=os.path.realpath(tempfile.gettempdir()), container=False)
     ours, theirs = socket.socketpair()
     with theirs:
         worker = subprocess.Popen(
@@ -107,14 +107,14 @@ def _check_installed(packages: tuple[str, ...]) -> None:
             raise SetupError(f"The local sandbox uses this environment's packages. Run: pip install '{package}'")
 
 
-def _config(options: Options, *, folder: str, own_users: bool) -> Message:
+def _config(options: Options, *, folder: str, container: bool) -> Message:
     sources = {"workings": "", "workings.sandboxes": ""}
     sources |= {f"workings.sandboxes.{name}": _source(name) for name in WORKER}
     return {
         "sources": sources,
         "preload": options.preload,
         "folder": folder,
-        "own_users": own_users,
+        "container": container,
         "import_paths": [],
     }
 

@@ -54,7 +54,7 @@ def _keep(client: docker.DockerClient, engine: Message, options: Message, host: 
         try:
             container.start()
         except APIError as error:
-            raise SetupError(f"A container of {image} could not start python3: {error.explanation}") from error
+            raise SetupError(f"A container of {image} could not start: {error.explanation}") from error
         wire.send_some(host, wire.encode({"container": container.id}), [stream.fileno()])
         # With our copy closed, the container's input ends with the host, even if this process is killed too.
         with open(os.devnull) as null:

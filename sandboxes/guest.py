@@ -10,6 +10,7 @@ import signal
 import socket
 import sys
 import time
+from collections.abc import Callable
 from typing import NoReturn
 
 from workings.sandboxes import cells, home, landlock, linux, patches, usage, wire
@@ -23,9 +24,10 @@ _RESERVE_BYTES = 64 * MB
 
 
 class Guest:
-    def __init__(self, channel: socket.socket) -> None:
+    def __init__(self, channel: socket.socket, fork_sibling: Callable[[], int]) -> None:
         self._channel = socket.socket(fileno=os.dup2(channel.fileno(), CHANNEL_FD, inheritable=False))
         channel.close()
+        self._fork_sibling = fork_sibling
         self._notebook = cells.Notebook()
         self._confined = False
         self._memory = 0
@@ -36,6 +38,8 @@ class Guest:
 
     def serve(self) -> NoReturn:
         signal.signal(signal.SIGINT, cells.interrupt)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # gVisor sends it to a stopped group that a fork has left.
         try:
             while True:
                 request, fds = wire.receive(self._channel)
@@ -86,7 +90,7 @@ class Guest:
                     return {}
                 self._files = files
             state = random.getstate() if self._confined else None
-            if pid := linux.fork_sibling():
+            if pid := self._fork_sibling():
                 return {"pid": pid}
             os.dup2(fds[0], CHANNEL_FD, inheritable=False)
             if state:

@@ -4,10 +4,11 @@ They are made by hand because the worker runs in any image that has Python, wher
 """
 
 import ctypes
+import mmap
 import os
 import signal
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 MACHINES = ("x86_64", "aarch64")
@@ -74,12 +75,38 @@ def prctl(option: int, value: int) -> None:
     syscall("prctl", option, value, 0, 0, 0)
 
 
-def fork_sibling() -> int:
-    """Like `os.fork`, but the copy is a child of our parent.
+def sibling_forker() -> Callable[[], int]:
+    """A function like `os.fork`, whose copy is a child of our parent.
 
     So every interpreter is the supervisor's own child, which it can give a process group and wait for, and no cell
-    ever sees a fork among its children. Forking twice would do the same, at twice the cost.
+    ever sees a fork among its children.
     """
+    if (pid := _clone_sibling()) == 0:
+        os._exit(0)
+    try:
+        os.waitpid(pid, 0)
+    except ChildProcessError:
+        return _clone_sibling
+    return _fork_twice  # gVisor ignores the flag that asks for a sibling.
+
+
+def _fork_twice() -> int:
+    """Make an orphan, for the supervisor to adopt."""
+    with mmap.mmap(-1, 4) as shared:
+        if middle := os.fork():
+            os.waitpid(middle, 0)
+            return int.from_bytes(shared[:], "big") or -1
+        pid = -1
+        try:
+            if pid := os.fork():
+                shared[:] = pid.to_bytes(4, "big")
+        finally:
+            if pid:
+                os._exit(0)
+    return 0
+
+
+def _clone_sibling() -> int:
     parent = os.getpid()
     _before_fork()
     try:

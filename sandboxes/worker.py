@@ -1,7 +1,7 @@
 """The first process inside a boundary. It starts the zygote and the supervisor, and cleans up after them.
 
-The supervisor ends when the host's stream closes, however the host died. Then every process of the session is killed
-and the folder removed, both by the supervisor and by this process, so that either can be killed without a trace.
+The supervisor ends when the host's stream closes, however the host died. Outside a container, every process of the
+session is then killed and the folder removed, both by the supervisor and by its parent, so either can be killed too.
 """
 
 import os
@@ -11,8 +11,8 @@ import socket
 import sys
 import time
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 from workings.sandboxes import folders, landlock, linux, usage, wire, zygote
@@ -24,28 +24,20 @@ def main(config: Message) -> None:
     root = f"{config['folder']}/workings-sandbox-{os.urandom(8).hex()}"
     sys.path += config["import_paths"]
     os.umask(0o022)
-    if os.getsid(0) != os.getpid():
-        os.setsid()
-    linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
-    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
-        signal.signal(number, lambda *_: sys.exit(1))
-    try:
-        os.mkdir(root, 0o711 if config["own_users"] else 0o700)
-        os.waitpid(_fork(lambda: _supervise(root, config)), 0)
-    finally:
-        _clean_up(root)
+    if config["container"]:
+        os.mkdir(root, 0o711)
+        _supervise(root, config)
+        os._exit(0)  # The container ends with its first process, and takes everything with it.
+    with _cleaning_up(root):
+        os.mkdir(root, 0o700)
+        os.waitpid(_fork(lambda: _cleaning_up(root)(_supervise)(root, config)), 0)
 
 
 def _supervise(root: str, config: Message) -> None:
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.SIG_DFL)
-    linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
     try:
         _serve(root, config)
     except SetupError as error:
         os.write(1, wire.encode({"id": 0, "reply": error.as_reply()}))
-    finally:
-        _clean_up(root)
 
 
 def _serve(root: str, config: Message) -> None:
@@ -74,7 +66,7 @@ def _serve(root: str, config: Message) -> None:
 
     async def serve() -> None:
         rules = None if readable is None else landlock.Landlock(readable)
-        await Supervisor(root, Process(pid, ours), rules, config["own_users"]).serve(next(iter(listeners), None))
+        await Supervisor(root, Process(pid, ours), rules, config["container"]).serve(next(iter(listeners), None))
 
     asyncio.new_event_loop().run_until_complete(serve())
 
@@ -84,7 +76,7 @@ def _readable(config: Message) -> list[str] | None:
     if os.uname().machine not in linux.MACHINES or sys.maxsize < 2**32:
         raise SetupError(f"The sandbox runs on {' and '.join(linux.MACHINES)}, not on {os.uname().machine}.")
     available = landlock.abi() >= landlock.OLDEST_ABI
-    if config["own_users"]:
+    if config["container"]:
         os.setgroups([])
         return landlock.image_paths() if available else None
     if not available:
@@ -108,7 +100,20 @@ def _fork(work: Callable[[], None]) -> int:
         os._exit(0)
 
 
-def _clean_up(root: str) -> None:
+@contextmanager
+def _cleaning_up(root: str) -> Iterator[None]:
+    linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: sys.exit(1))
+    try:
+        yield
+    finally:
+        _kill_session()
+        with suppress(FileNotFoundError):
+            folders.remove(root)
+
+
+def _kill_session() -> None:
     session = os.getsid(0)
     for _ in range(500):
         with suppress(ChildProcessError):
@@ -122,5 +127,3 @@ def _clean_up(root: str) -> None:
                 group = os.getpgid(pid)
                 os.kill(pid if group == session else -group, signal.SIGKILL)
         time.sleep(0.005)
-    with suppress(OSError):  # In a container the files are other users', and go with it.
-        folders.remove(root)

@@ -9,7 +9,7 @@ import sys
 from contextlib import suppress
 from typing import NoReturn
 
-from workings.sandboxes import cells, home, seccomp, wire
+from workings.sandboxes import cells, home, linux, seccomp, wire
 from workings.sandboxes.errors import SetupError, Unavailable
 from workings.sandboxes.guest import Guest
 from workings.sandboxes.wire import Message
@@ -34,9 +34,10 @@ def main(channel: socket.socket, config: Message) -> NoReturn:
     os.dup2(null, 0)
     os.dup2(null, 1)
     os.close(null)
+    fork_sibling = linux.sibling_forker()
     try:
         _preload(config["preload"])
-        listeners = _filter(config["own_users"])
+        listeners = _filter(config["container"])
     except SetupError as error:
         channel.sendall(wire.encode(error.as_reply()))
         os._exit(1)
@@ -52,7 +53,7 @@ def main(channel: socket.socket, config: Message) -> NoReturn:
     home.disguise()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     resource.setrlimit(resource.RLIMIT_NOFILE, (home.MAX_FDS, home.MAX_FDS))
-    guest = Guest(channel)
+    guest = Guest(channel, fork_sibling)
     gc.collect()
     gc.freeze()  # A collection writes to every object that it visits, and so would unshare its page.
     guest.serve()

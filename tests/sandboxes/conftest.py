@@ -1,4 +1,9 @@
-"""The conformance suite: every test that takes `sandbox` or `python` runs under both boundaries."""
+"""The conformance suite: every test that takes `sandbox` or `python` runs under both boundaries.
+
+WORKINGS_TEST_RUNTIME=runsc runs its Docker half under gVisor.
+"""
+
+import os
 
 import pytest
 import pytest_asyncio
@@ -9,7 +14,8 @@ from workings.sandboxes import open_sandbox
 
 @pytest_asyncio.fixture(scope="session", loop_scope="session", params=KINDS)
 async def sandbox(request):
-    async with open_sandbox(request.param) as opened:
+    runtime = os.environ.get("WORKINGS_TEST_RUNTIME") if request.param == "docker" else None
+    async with open_sandbox(request.param, runtime=runtime) as opened:
         yield opened
 
 
