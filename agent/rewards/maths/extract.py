@@ -53,7 +53,8 @@ _DENIED = re.compile(
 _QUALIFIED = re.compile(
     r" ?(?:or (?:more|less|fewer|so)|and a half|squared|cubed|factorial|is (?:wrong|incorrect|not))\b"
 )
-_ASIDE = re.compile(r"<<[^<>]*>>|\*\*|```(?s:.*?)(?:```|\Z)")
+_CASES = re.compile(r"\b(?:or|otherwise|depending)\b|\bif\b.*\bif\b")
+_ASIDE = re.compile(r"<<[^<>]*>>|(?<![\w)])\*\*|\*\*(?![\d(])|```(?s:.*?)(?:```|\Z)")
 _SIGN_OFF = re.compile(r"\b(?:hope|let me know|feel free|happy to help)\b", re.I)
 _UNIT = re.compile(r" ((?:square |cubic )?[A-Za-z]+(?:\^?[23²³]|/[a-z]+| per [a-z]+)?)[ !]*\Z")
 
@@ -91,10 +92,9 @@ def _stated(statement: str) -> str | None:
     statement = _ASIDE.sub("", statement).strip("! ")
     if is_bare(statement):
         return re.sub(r"(?:\A|\s*\n)\s*(?:[-*•] )?", ", ", statement).removeprefix(", ")
-    if (first := statement.partition(" ")[0].lower()) in COUNTS and not re.search(
-        r"\d|\bor\b|hundred|thousand", statement
-    ):
-        return first
+    first, _, rest = statement.partition(" ")
+    if first.lower() in COUNTS and not re.search(r"\d", rest):
+        return f"{COUNTS[first.lower()]} {rest}".strip()
     return _in_sentence(statement, stated=True)
 
 
@@ -121,11 +121,7 @@ def _unmarked(text: str) -> list[str | None]:
 
 def _is_comment(sentence: str) -> bool:
     """Whether a sentence only remarks on the one before: "This holds for all n > 4"."""
-    if (
-        not sentence.startswith(("This ", "These "))
-        or DOUBT.search(sentence)
-        or re.search(r"\b(?:not|wrong|incorrect)\b", sentence)
-    ):
+    if not re.match(r"(?:This|These) (?!.*\b(?:not|wrong|incorrect)\b)", sentence) or DOUBT.search(sentence):
         return False
     return all(re.search(r"[<>≤≥]|\\[lg]e", value[0]) for run in _runs(sentence) for value in run)
 
@@ -154,9 +150,7 @@ def _in_sentence(sentence: str, *, stated: bool = False) -> str | None:
     candidates = asserted or central or list(range(len(runs)))
     if not candidates or (len(candidates) > 1 and not asserted):
         return None
-    if len(runs) > 1 and (
-        DOUBT.search(sentence) or re.search(r"\b(?:or|otherwise|depending)\b|\bif\b.*\bif\b", sentence)
-    ):
+    if len(runs) > 1 and (DOUBT.search(sentence) or _CASES.search(sentence)):
         return ", ".join(_spelt(value) for run in runs for value in run)
     chosen = candidates[0] if stated and not lead_ins[0] else candidates[-1]
     run, rest = runs[chosen], sentence[runs[chosen][-1].end() :]

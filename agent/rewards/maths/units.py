@@ -30,7 +30,7 @@ _MONEY = {"¤": "usd", "€": "eur", "£": "gbp"}
 _QUALIFIERS = frozenset(
     "or and not no nor but if unless maybe perhaps possibly either otherwise wrong incorrect false than least most over"
     " under above below plu minu negative half halve third quarter fourth fifth tenth hundredth thousandth factorial"
-    " root twice double doubled mod modulo".split()
+    " root twice double doubled mod modulo pi sqrt".split()
 ) | frozenset(COUNTS | SCALES)
 _UNIT = re.compile(
     rf"(?:\^\\circ|%|(?<=\d)(?:st|nd|rd|th|[ckm]m|kg|/[a-z]{(3,)})\b|\^\{{\\text\{{(?:st|nd|rd|th)\}}\}}"

@@ -15,7 +15,8 @@ _TIMES = re.compile(r"(?<=[\d)]) [xX] (?=[\d($])|(?<=\d)x(?=\d)")
 _NOISE = re.compile(r"<<[^<>]*>>|\*\*(?!\d)|(?<![\d)])\*\*|[¤€£]|\\?\$(?=\d)|\A\s*(?:[-*•]|\d+[.)]) ")
 # Other arithmetic than that of the reals, or an equation that is being tried or refuted.
 _NOT_ASSERTED = re.compile(
-    r"mod|equiv|≡|\b(?:base|binary|remainder|if|whether|false|wrong|incorrect|not|wait|impossible|contradict\w*|suppose)\b|\?",
+    r"mod(?:ulo)?\b|equiv|≡|\b(?:base|binary|remainder|if|whether"
+    r"|false|wrong|incorrect|not|wait|impossible|contradict\w*|suppose)\b|\?",
     re.I,
 )
 _CONTINUES_LEFT = re.compile(

@@ -119,6 +119,7 @@ DIFFERENT = pairs(r"""
     2 ~ 2x
     2 ~ 2\pi
     2 ~ 2i
+    2 ~ 2\mathrm{\pi}
     2 ~ 2\text{i}
     5 ~ 5!
     12 ~ 12 \text{ or more}
@@ -169,6 +170,8 @@ DIFFERENT = pairs(r"""
 """)
 STATED = pairs(r"""
     18 ~ 18
+    1024 ~ The answer is **2**10**.
+    200 ~ The answer is two hundred apples.
     p - q ~ Thus the value of $n$ is $p - q$.
     18 ~ Therefore the sum is 18. This holds for all $n > 4$.
     18 ~ So, 18 workers make 720 widgets.
@@ -205,6 +208,8 @@ STATED = pairs(r"""
 HEDGES = [
     "12 or 13",
     "12, 13",
+    "The answer is twelve or thirteen.",
+    "The answer is twelve thirds.",
     "11 12 13",
     "11\n12\n13",
     "The answer is 12 or 13.",
