@@ -50,7 +50,7 @@ def _right_letters(task: Task) -> set[str]:
         letter = _MARKUP.sub("", gold).strip("(). \n").upper()
         found = letter if len(letter) == 1 and letter in letters else _by_text(gold, task.choices)
         if found is None:
-            raise UsageError(f"The reference answer of task {task.id} is none of its options: {gold[:80]!r}")
+            raise UsageError(f"The reference answer is none of its options: {gold[:80]!r}")
         right.add(found)
     return right
 

@@ -53,7 +53,7 @@ class ShortAnswerVerifier(BaseVerifier):
     async def check(self, task: Task) -> None:
         for gold in golds(task):
             if not words(gold):
-                raise UsageError(f"The reference answer of task {task.id} holds no word or number: {gold[:80]!r}")
+                raise UsageError(f"The reference answer holds no word or number: {gold[:80]!r}")
 
     async def score(self, task: Task, trajectory: Trajectory) -> Score:
         await self.check(task)

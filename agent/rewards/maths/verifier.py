@@ -111,5 +111,5 @@ def _references(task: Task) -> list[str]:
         plain = normalise(reference) if len(reference) <= MAX_LENGTH else ""
         balanced = closing_brace(plain + "}", 0) == len(plain)
         if not balanced or not re.search(r"[^\W_]", plain) or _UNFINISHED.search(plain) or plain.lower() == "nan":
-            raise UsageError(f"The reference answer of task {task.id} cannot be read as maths: {gold[-80:]!r}")
+            raise UsageError(f"The reference answer cannot be read as maths: {gold[-80:]!r}")
     return references
