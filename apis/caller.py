@@ -13,7 +13,7 @@ from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt,
 
 from workings.apis.api import Api
 from workings.apis.arguments import checked
-from workings.apis.backends import Backend, Live, Virtual
+from workings.apis.backends import Answer, Backend, Live, Virtual
 from workings.apis.recording import Recording, call_key
 from workings.apis.replies import Transient, dump, trim
 from workings.tools.base import Arguments, Observation
@@ -107,5 +107,5 @@ class Caller:
             wait=wait_random_exponential(0.5, min=0.25),
             reraise=True,
         )
-        answer = await retrying(self._backend.ask, api, arguments)
+        answer: Answer = await retrying(self._backend.ask, api, arguments)
         return Observation(trim(answer.value, self._max_chars), answer.error)

@@ -18,13 +18,17 @@ _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _SENTENCE_END = re.compile(r"(?<=[.?!;])\s+|(?<=[。？！；\n])")
 _MAX_SENTENCES = 32
 
-W = dict(whole=0.2, tool=0.8, sibling=0.4, name=0.15)
+# What counts beside a sentence's own match, which weighs 1. Fitted on ToolBench's even query ids, and rounded.
+_WHOLE_REQUEST = 0.25
+_NAME = 0.2
+_TOOL = 1.0
+_BEST_SIBLING = 0.7
 
 
 class Finder:
     def __init__(self, apis: Sequence[Api], dense: bool | str | None) -> None:
-        numbers: dict[tuple[str, str], int] = {}
-        self._tool_of = np.array([numbers.setdefault((api.tool_name, ""), len(numbers)) for api in apis])
+        numbers: dict[str, int] = {}
+        self._tool_of = np.array([numbers.setdefault(api.tool_name, len(numbers)) for api in apis])
         names = [_apart(f"{api.tool_name}: {api.api_name}").replace("_", " ") for api in apis]
         texts = [f"{name} {_details(api)}" for name, api in zip(names, apis, strict=True)]
         tools: list[list[str]] = [[] for _ in numbers]
@@ -32,9 +36,9 @@ class Finder:
             tools[tool] += [text] if tools[tool] else [api.tool_description, text]
         # Parameters help a match by words, and only blur an embedding.
         gists = [f"{name}. {api.description}" for name, api in zip(names, apis, strict=True)]
-        self.scorer = Scorer(Lexical.build(texts), gists, dense)
-        self._names = Lexical.build(names)
-        self._tools = Lexical.build(map(" ".join, tools))
+        self.scorer = Scorer(Lexical.build(texts, distinct=True), gists, dense)
+        self._names = Lexical.build(names, distinct=True)
+        self._tools = Lexical.build(map(" ".join, tools), distinct=True)
 
     def scores(self, queries: Sequence[str]) -> Iterator[Scores]:
         requests = [_sentences(query) for query in queries]
@@ -47,9 +51,9 @@ class Finder:
             np.maximum.at(best_of_tool, self._tool_of, nominated)
             yield (
                 nominated
-                + W["whole"] * scaled(self.scorer.lexical.scores(whole))
-                + W["name"] * scaled(self._names.scores(whole))
-                + (W["tool"] * tools + W["sibling"] * best_of_tool)[self._tool_of]
+                + _WHOLE_REQUEST * scaled(self.scorer.lexical.scores(whole))
+                + _NAME * scaled(self._names.scores(whole))
+                + (_TOOL * tools + _BEST_SIBLING * best_of_tool)[self._tool_of]
             )
 
 

@@ -3,11 +3,19 @@
 import logging
 from collections.abc import Iterator
 from typing import Any
+from urllib.parse import urlsplit
 
-from workings.apis.api import PLACEHOLDER, RAPIDAPI, Api, Credential, Parameter, brief, by_argument
+from workings.apis.api import PLACEHOLDER, RAPIDAPI, Api, Credential, Location, Parameter, brief, by_argument
 from workings.apis.schemas import Schemas, is_true
 
 _METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace")
+_LOCATIONS: dict[str, Location] = {
+    "path": "path",
+    "query": "query",
+    "header": "header",
+    "cookie": "cookie",
+    "formData": "field",
+}
 _SEPARATORS = {"csv": ",", "ssv": " ", "tsv": "\t", "pipes": "|", "spaceDelimited": " ", "pipeDelimited": "|"}
 _FORM = "application/x-www-form-urlencoded"
 _log = logging.getLogger(__name__)
@@ -44,7 +52,7 @@ class Specification:
         parameters += self._body_parameters(body, {parameter.name for parameter in parameters})
         server = self._server(operation.get("servers") or item.get("servers") or self._document.get("servers"))
         credentials, key_optional = self._credentials(operation.get("security", self._document.get("security")) or [])
-        if server.split("/")[2:3] and server.split("/")[2].endswith(".p.rapidapi.com"):
+        if (urlsplit(server).hostname or "").endswith(".p.rapidapi.com"):
             credentials, key_optional = (RAPIDAPI,), False
         texts = dict.fromkeys(brief(operation.get(key)).rstrip(".") for key in ("summary", "description"))
         return Api(
@@ -77,7 +85,7 @@ class Specification:
         return (f"https:{url}" if url.startswith("//") else url).rstrip("/")
 
     def _parameter(self, node: dict[str, Any]) -> Parameter:
-        location = "field" if node["in"] == "formData" else node["in"]
+        location = _LOCATIONS[node["in"]]
         source = node.get("schema") or next((each.get("schema") for each in (node.get("content") or {}).values()), node)
         schema = self._schemas.expand(source)
         if node.get("description"):

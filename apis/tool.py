@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any
 
 import pydantic_core
@@ -18,7 +18,7 @@ from workings.tools.lookup import Count, Lookup, Query
 from workings.tools.retrieval.batching import Batcher
 
 if TYPE_CHECKING:
-    from workings.apis.catalog import ApiHit, Catalog
+    from workings.apis.catalog import Catalog
 
 MAX_PLAIN_TOOLS = 128
 _SPEC_CHARS = 6000
@@ -33,7 +33,7 @@ _Object = Annotated[dict[str, Any], BeforeValidator(_as_object)]
 
 
 def search_and_call(catalog: "Catalog", caller: Caller) -> list[Tool]:
-    batcher: Batcher[ApiHit] = Batcher(partial(asyncio.to_thread, catalog.search_many))
+    batcher = Batcher.threaded(catalog.search_many)
 
     async def find_apis(query: Query, k: Count = 5) -> str:
         """Find APIs for a need. Each comes with its name and parameters, for call_api.

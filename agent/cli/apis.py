@@ -66,18 +66,20 @@ def show(catalog: Path, name: str) -> None:
 
 
 @apis.command
-def call(catalog: Path, name: str, *arguments: str, allow_writes: bool = False, calling: Calling | None = None) -> None:
+def call(
+    catalog: Path, name: str, *arguments: str, allow_side_effects: bool = False, calling: Calling | None = None
+) -> None:
     """Call an API and print what a model would read. The status is 1 if the API rejects the call.
 
     Args:
         catalog: A file or folder of OpenAPI, Swagger or ToolBench descriptions.
         name: The API's name, as `list` prints it.
         arguments: Pairs such as `city=Oslo`, or one JSON object.
-        allow_writes: Allow a method other than GET or HEAD.
+        allow_side_effects: Allow a method other than GET or HEAD.
     """
     api = Catalog.load(catalog).api(name)
-    if not api.read_only and not allow_writes:
-        raise UsageError(f"{api.name} is a {api.method}, and may change something. Pass --allow-writes to call it.")
+    if not api.read_only and not allow_side_effects:
+        raise UsageError(f"{api.name} is a {api.method}, and may change something. Pass --allow-side-effects.")
 
     async def run() -> Observation:
         async with aclosing((calling or Calling()).caller()) as caller:

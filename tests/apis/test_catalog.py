@@ -128,5 +128,5 @@ def test_the_commands(ferries, capsys):
     server = ("--api-base-url", ferries)
     assert run("call", "getWeather", "code=COR", *server) == (0, '{"wind_knots":29,"wave_metres":2.4}\n')
     assert run("call", "getWeather", '{"code": "?"}', *server)[0] == 1
-    assert "--allow-writes" in run("call", "bookSeats", "sailing=1", "seats=2", *server)[1]
-    assert "46" in run("call", "bookSeats", "sailing=1", "seats=2", "--allow-writes", *server)[1]
+    assert "--allow-side-effects" in run("call", "bookSeats", "sailing=1", "seats=2", *server)[1]
+    assert "46" in run("call", "bookSeats", "sailing=1", "seats=2", "--allow-side-effects", *server)[1]

@@ -19,6 +19,11 @@ class Batcher(Generic[T]):
         self._search_many = search_many
         self._queues: dict[asyncio.AbstractEventLoop, tuple[_Waiting[T], asyncio.Task[None]]] = {}
 
+    @classmethod
+    def threaded(cls, search_many: Callable[[Sequence[str], int], list[list[T]]]) -> "Batcher[T]":
+        """For a search that would block the loop."""
+        return cls(lambda queries, k: asyncio.to_thread(search_many, queries, k))
+
     async def search(self, query: str, k: int) -> list[T]:
         loop = asyncio.get_running_loop()
         if loop not in self._queues:

@@ -107,7 +107,6 @@ class Index:
     def _support(self, rows: Rows, scores: Scores) -> Scores:
         """What each match gains from the matches most like it, since passages on one subject are relevant together."""
         weights = self._scorer.lexical.likeness(rows) ** 2
-        np.fill_diagonal(weights, 0)
         weights *= weights >= np.sort(weights)[:, -_NEIGHBOURS, None]
         margins = scores - scores[-1]
         support: Scores = weights @ margins / (weights.sum(axis=1) + _PRIOR)

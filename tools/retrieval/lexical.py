@@ -12,7 +12,7 @@ import bm25s
 import numpy as np
 from numpy.typing import NDArray
 
-from workings.tools.retrieval.terms import query_terms, text_terms
+from workings.tools.retrieval.terms import query_terms, split_words, stems
 
 Scores = NDArray[np.float32]
 Rows = NDArray[np.intp]
@@ -24,17 +24,26 @@ _KEY_TERM = np.dtype([("term", np.int32), ("weight", np.float32)])
 
 
 class Lexical:
-    def __init__(self, bm25: bm25s.BM25) -> None:
+    def __init__(self, bm25: bm25s.BM25, distinct: bool = False) -> None:
         self._bm25 = bm25
+        self._distinct = distinct
 
     @classmethod
-    def build(cls, texts: Iterable[str]) -> Self:
-        vocabulary: defaultdict[str, int] = defaultdict(count().__next__)
-        # A text with no words gets the empty term, which no query has. bm25s cannot index nothing.
-        ids = [list(map(vocabulary.__getitem__, text_terms(text) or [""])) for text in texts]
-        bm25 = bm25s.BM25(csc_backend="auto")
-        bm25.index((ids or [[vocabulary[""]]], dict(vocabulary)), create_empty_token=False, show_progress=False)
-        return cls(bm25)
+    def build(cls, texts: Iterable[str], *, distinct: bool = False) -> Self:
+        """With `distinct`, a term that a query repeats counts once."""
+        words: defaultdict[str, int] = defaultdict(count().__next__)
+        ids: list[int] = []
+        lengths = []
+        for text in texts:
+            # A text with no words gets the empty one, which no query has, so that every text has a key term.
+            ids.extend(map(words.__getitem__, found := split_words(text) or [""]))
+            lengths.append(len(found))
+        terms: defaultdict[str, int] = defaultdict(count().__next__)
+        term_of = np.array([terms[term] for term in stems(list(words))], np.int64)
+        bm25 = bm25s.BM25()
+        bm25.vocab_dict, bm25.nonoccurrence_array = dict(terms) or {"": 0}, None
+        bm25.scores = _matrix(bm25, term_of[np.fromiter(ids, np.int32, len(ids))], np.array(lengths, np.int64))
+        return cls(bm25, distinct)
 
     @classmethod
     def open(cls, folder: Path) -> Self:
@@ -51,16 +60,28 @@ class Lexical:
 
     def scores(self, query: str) -> Scores:
         """A score for each text: 0 where it shares no term with the query."""
-        scores: Scores = self._bm25.get_scores_from_ids(self._bm25.get_tokens_ids(query_terms(query)))
+        terms = self._bm25.get_tokens_ids(query_terms(query))
+        scores: Scores = self._bm25.get_scores_from_ids(sorted(set(terms)) if self._distinct else terms)
         return scores
 
     def likeness(self, rows: Rows) -> Scores:
-        """The cosine between the key terms of each pair of these texts."""
-        keys = self._key_terms[rows]
-        terms, columns = np.unique(keys["term"].ravel(), return_inverse=True)
-        vectors = np.zeros((len(rows), len(terms)), np.float32)
-        vectors[np.arange(len(rows))[:, None], columns.reshape(keys.shape)] = keys["weight"]
-        return vectors @ vectors.T
+        """The cosine between the key terms of each pair of these texts, with 0 for a text and itself."""
+        keys = self._key_terms[rows].ravel()
+        order = keys["term"].argsort()
+        terms = keys["term"][order]
+        # Only a term that two texts share matters. Each of those gets a column, and the rest go to column 0.
+        again = terms[1:] == terms[:-1]
+        shared = np.zeros(len(terms), bool)
+        shared[1:] = again
+        first = ~shared
+        shared[:-1] |= again
+        columns = (first & shared).cumsum()
+        vectors = np.zeros((len(rows), columns[-1] + 1), np.float32)
+        vectors[order // _KEY_TERMS, columns * shared] = keys["weight"][order] * shared
+        # Not `@`: on a busy machine, waking BLAS's threads takes many times longer than the whole query.
+        cosines: Scores = np.einsum("ik,jk->ij", vectors, vectors)
+        np.fill_diagonal(cosines, 0)
+        return cosines
 
     @cached_property
     def _key_terms(self) -> NDArray[Any]:
@@ -78,3 +99,15 @@ class Lexical:
         keys["term"], keys["weight"] = np.where(used, terms[picked], -1), weights[picked] * used
         keys["weight"] /= np.linalg.norm(keys["weight"], axis=1, keepdims=True)
         return keys
+
+
+def _matrix(bm25: bm25s.BM25, terms: NDArray[np.int64], lengths: NDArray[np.int64]) -> dict[str, Any]:
+    """The weights that `bm25.index` would give, for all texts at once in place of a loop over them."""
+    size = len(lengths)
+    cells, counts = np.unique(terms << 32 | np.repeat(np.arange(size), lengths), return_counts=True)
+    columns, rows = cells >> 32, cells.astype(np.int32)
+    spread = np.bincount(columns, minlength=len(bm25.vocab_dict))
+    rarity = np.log1p((size - spread + 0.5) / (spread + 0.5))
+    damping = bm25.k1 * (1 - bm25.b + bm25.b * lengths * size / max(len(terms), 1))
+    weights = (rarity[columns] * counts / (counts + damping[rows])).astype(np.float32)
+    return {"data": weights, "indices": rows, "indptr": np.append(0, spread.cumsum()), "num_docs": size}

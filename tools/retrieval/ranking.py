@@ -15,6 +15,7 @@ AUTO_DENSE_LIMIT = 20_000
 
 _BLOCK = 256
 _QUERIES_AT_ONCE = 64
+_SMALL_PRODUCT = 100_000
 
 
 class Scorer:
@@ -57,7 +58,10 @@ class Scorer:
         model = self.model
         if not model or not (known := [query for query in dict.fromkeys(queries) if understands(model, query)]):
             return {}
-        return dict(zip(known, embed_queries(model, known) @ self.vectors(model).T, strict=True))
+        asked, vectors = embed_queries(model, known), self.vectors(model)
+        # BLAS's threads fight torch's for the cores, which only a large product repays.
+        small = len(asked) * len(vectors) < _SMALL_PRODUCT
+        return dict(zip(known, np.einsum("qd,td->qt", asked, vectors) if small else asked @ vectors.T, strict=True))
 
 
 def scaled(scores: Scores) -> Scores:

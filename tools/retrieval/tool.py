@@ -27,7 +27,7 @@ def search_tools(source: Index | RemoteSearch | str | os.PathLike[str]) -> list[
 
         return [Lookup(_search(source.search), probe, source.aclose)]
     index = source if isinstance(source, Index) else Index.open(source)
-    batcher: Batcher[Hit] = Batcher(partial(asyncio.to_thread, index.search_many))
+    batcher = Batcher.threaded(index.search_many)
     return [Lookup(_search(batcher.search), partial(asyncio.to_thread, index.prepare)), _read(index)]
 
 

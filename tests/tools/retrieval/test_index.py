@@ -1,6 +1,7 @@
 import asyncio
 import threading
 
+import bm25s
 import numpy as np
 import pytest
 from hypothesis import given
@@ -10,6 +11,7 @@ from workings.errors import InfrastructureError, UsageError
 from workings.tools import Index, index_files
 from workings.tools.retrieval.batching import Batcher
 from workings.tools.retrieval.dense import DEFAULT_MODEL, embed_texts
+from workings.tools.retrieval.lexical import Lexical
 from workings.tools.retrieval.passages import PASSAGE_CHARS, chunks
 from workings.tools.retrieval.ranking import best
 
@@ -50,6 +52,14 @@ def test_words_are_found_in_any_script(query, id):
 @pytest.mark.parametrize("query", ["", "?!", "zebra", "\ud800"])
 def test_no_match_is_no_hit(texts, query):
     assert Index.build(texts, dense=False).search(query) == []
+
+
+@given(st.lists(st.lists(st.sampled_from(["ab", "cd", "ef", "gh"]), min_size=1, max_size=9), min_size=1, max_size=20))
+def test_scores_are_those_of_bm25s_itself(documents):
+    reference = bm25s.BM25()
+    reference.index(documents, show_progress=False)
+    ours = Lexical.build(map(" ".join, documents)).scores("ab cd ab")
+    assert np.allclose(ours, reference.get_scores(["ab", "cd", "ab"]))
 
 
 def test_bad_input_is_refused():
@@ -97,7 +107,7 @@ async def test_concurrent_queries_share_a_batch_and_survive_a_cancelled_one():
         assert release.wait(60)
         return [[query] * k for query in queries]
 
-    batcher = Batcher(lambda queries, k: asyncio.to_thread(search_many, queries, k))
+    batcher = Batcher.threaded(search_many)
     tasks = [asyncio.create_task(batcher.search(str(n), n)) for n in range(20)]
     await asyncio.sleep(0.01)  # The loop runs on while the search waits.
     tasks[0].cancel()
