@@ -5,7 +5,7 @@ keys and values into their slots and lets each token see the slots on its own pa
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import count
@@ -27,6 +27,7 @@ to outputs [tokens, heads, width]."""
 
 _SHARED_TOKENS, _SHARED_SEQUENCES = 32, 3
 """The least for which a common prefix is worth matrix products of its own."""
+_SHORT_PATH = 1024
 
 
 class Unsupported(Exception):
@@ -120,9 +121,16 @@ class TorchKernel:
             if len(family) < _SHARED_SEQUENCES:
                 loners += family
             else:
-                yield _Decoding(family, _common_length(family), heads, keys.shape)
-        if loners:
-            yield _Decoding(sorted(loners, key=lambda span: span.row), 0, heads, keys.shape)
+                yield from (_Decoding(like, _common_length(like), heads, keys.shape) for like in _by_length(family))
+        yield from (_Decoding(like, 0, heads, keys.shape) for like in _by_length(loners))
+
+
+def _by_length(spans: list[Span]) -> Iterable[list[Span]]:
+    """Scores are padded to the longest path, so a very long one is kept apart. Each group is in the batch's order."""
+    groups: defaultdict[int, list[Span]] = defaultdict(list)
+    for span in sorted(spans, key=lambda span: span.row):
+        groups[(len(span.path) // _SHORT_PATH).bit_length()].append(span)
+    return groups.values()
 
 
 def _common_length(spans: list[Span]) -> int:
@@ -179,7 +187,7 @@ class _Decoding:
     def attend(self, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
         sequences = len(query)
         key_heads, shared = len(keys), len(self._shared)
-        query = (query * scale).unflatten(1, (key_heads, -1)).transpose(0, 1).flatten(1, 2)
+        query = torch.unflatten(query * scale, 1, (key_heads, -1)).transpose(0, 1).flatten(1, 2)
         own = torch.sparse.sampled_addmm(self._pattern, query.flatten(0, 1), keys.flatten(0, 1).T, beta=0)
         self._scores.view(-1).scatter_(0, self._cells, own.values())
         if shared:
@@ -188,7 +196,7 @@ class _Decoding:
         own_weights = weights.view(-1).gather(0, self._cells)
         output = embedding_bag(
             self._columns, values.flatten(0, 1), self._starts, mode="sum", per_sample_weights=own_weights
-        ).unflatten(0, (key_heads, -1))
+        ).view(key_heads, -1, values.shape[2])
         if shared:
             output.baddbmm_(weights[..., :shared], values.index_select(1, self._shared))
-        return output.unflatten(1, (sequences, -1)).transpose(0, 1).flatten(1, 2)
+        return torch.unflatten(output, 1, (sequences, -1)).transpose(0, 1).flatten(1, 2)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from workings.errors import UsageError, missing_extra
 from workings.policies.base import EngineInfo, Generation, Sampling, TokenRequest
-from workings.policies.embedded.worker import Worker
+from workings.policies.embedded.worker import Reply, Worker
 
 if TYPE_CHECKING:
     from workings.policies.embedded.batcher import Batcher
@@ -73,8 +73,8 @@ class EmbeddedEngine:
 
     async def generate(self, request: TokenRequest) -> Generation:
         loop = asyncio.get_running_loop()
-        replies: asyncio.Queue[Generation | Exception | int] = asyncio.Queue()
-        job = self._running().submit(request, partial(loop.call_soon_threadsafe, replies.put_nowait))
+        replies: asyncio.Queue[Reply] = asyncio.Queue()
+        job = self._running().submit(request, lambda reply: loop.call_soon_threadsafe(replies.put_nowait, reply))
         try:
             while isinstance(reply := await replies.get(), int):
                 if request.on_ids:

@@ -42,7 +42,10 @@ def _set_forward(layer: nn.Module, forward: Callable[[Tensor], Tensor]) -> None:
 
 
 def _replace_products(model: nn.Module, forward: Callable[[nn.Linear, Tensor], Tensor]) -> None:
-    if not torch.backends.mkldnn.is_available() or torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
+    if not hasattr(torch.ops.mkldnn, "_linear_pointwise") or torch.backends.cpu.get_cpu_capability() not in (
+        "AVX2",
+        "AVX512",
+    ):
         return
     dtypes = {torch.float32, *([torch.bfloat16] if torch.ops.mkldnn._is_mkldnn_bf16_supported() else [])}
     for layer in model.modules():
@@ -80,6 +83,8 @@ def _pack_and_run(layer: nn.Linear, inputs: Tensor) -> Tensor:
 
 def _fits_half(weight: Tensor) -> bool:
     """Whether float16 holds the values. It rounds only bfloat16's below 1e-5, and by no more than 2**-25."""
-    if torch.backends.quantized.engine not in ("x86", "fbgemm"):
+    if torch.backends.quantized.engine not in ("x86", "fbgemm") or not hasattr(
+        torch.ops.quantized, "linear_dynamic_fp16"
+    ):
         return False
-    return all((rows.half() - rows).abs_().max() <= 2**-25 for rows in weight.split(256))
+    return all((rows.half() - rows).abs_().max() <= 2**-25 for rows in torch.split(weight, 256))

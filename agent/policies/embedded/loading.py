@@ -28,10 +28,9 @@ _UNSTATED_CONTEXT = 32768
 
 
 def load(settings: Settings) -> Batcher:
-    with _quiet():
-        model, tokenizer = (twin(settings.model), settings.tokenizer) if settings.live else _read(settings)
-        with torch.inference_mode():
-            runner = _runner(model.eval(), settings)
+    model, tokenizer = (twin(settings.model), settings.tokenizer) if settings.live else read_checkpoint(settings)
+    with _quiet(), torch.inference_mode():
+        runner = _runner(model.eval(), settings)
     return Batcher(runner, model, tokenizer, settings)
 
 
@@ -73,22 +72,27 @@ def _cache_bytes(device: torch.device, settings: Settings) -> int:
     return int((settings.cache_gib or _CPU_CACHE_GIB) * 2**30)
 
 
-def _read(settings: Settings) -> tuple[Any, Any]:
+def read_checkpoint(settings: Settings) -> tuple[Any, Any]:
+    """The plain model on its device, and its tokenizer."""
     device = _device(settings.device)
     dtype = getattr(torch, settings.dtype or ("bfloat16" if device.type == "cuda" else "float32"))
     try:
-        model, source = _weights(settings.model, dtype)
-        tokenizer = settings.tokenizer or AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+        with _quiet():
+            model, source = _weights(settings.model, dtype)
+            tokenizer = settings.tokenizer or AutoTokenizer.from_pretrained(source, trust_remote_code=False)
         return model.to(device), tokenizer
     except WorkingsError:
         raise
     except Exception as error:  # Bad checkpoints raise a dozen unrelated types.
         reason = str(error).strip().partition("\n")[0]
-        raise UsageError(f"Cannot load the model '{settings.model}': {reason}") from error
+        raise UsageError(
+            f"Cannot load the model '{settings.model}'. Give a Hugging Face model that you can access, or a folder. "
+            f"({reason})"
+        ) from error
 
 
 def _weights(name: str, dtype: torch.dtype) -> tuple[Any, str]:
-    """The model, with its adapter merged in if it is one, and where its tokenizer is."""
+    """The model, with its adapter applied if it is one, and where its tokenizer is."""
     if not Path(name, "adapter_config.json").is_file():
         model, report = AutoModelForCausalLM.from_pretrained(
             name, dtype=dtype, trust_remote_code=False, output_loading_info=True
@@ -100,11 +104,12 @@ def _weights(name: str, dtype: torch.dtype) -> tuple[Any, str]:
         from peft import PeftConfig, PeftModel
     except ImportError as error:
         raise missing_extra("Loading a LoRA adapter", "train") from error
-    # Merging in 16 bits would round much of a small update away before it is added.
-    base, source = _weights(PeftConfig.from_pretrained(name).base_model_name_or_path, torch.float32)
-    model = PeftModel.from_pretrained(base, name, torch_device="cpu").merge_and_unload()
-    for parameter in model.parameters():
-        parameter.data = parameter.data.to(dtype)
+    adapter = PeftConfig.from_pretrained(name)
+    base, source = _weights(adapter.base_model_name_or_path, dtype)
+    adapted = PeftModel.from_pretrained(base, name, torch_device="cpu")
+    # Merged into 16 bits, much of a small update would be rounded away. DoRA cannot run on packed weights.
+    merge = dtype == torch.float32 or getattr(adapter, "use_dora", False)
+    model = adapted.merge_and_unload() if merge else adapted.get_base_model()
     return model, name if Path(name, "tokenizer_config.json").is_file() else source
 
 

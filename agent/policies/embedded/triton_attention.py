@@ -1,4 +1,4 @@
-# mypy: allow-untyped-defs, allow-untyped-decorators
+# mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-decorators
 """Causal attention that reads keys and values from their slots in the pool, for prompts and decoding alike.
 
 One program handles a tile, which is a few consecutive tokens of one sequence, for all the query heads that share a key

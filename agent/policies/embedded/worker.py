@@ -12,6 +12,9 @@ from workings.policies.base import Generation, TokenRequest
 if TYPE_CHECKING:
     from workings.policies.embedded.batcher import Batcher
 
+Reply = int | Generation | Exception
+"""A streamed id, or the outcome."""
+
 _LOADING_PATIENCE = 3.0
 """Seconds that stopping waits for a model to load. A download cannot be interrupted, and may take an hour."""
 
@@ -19,11 +22,10 @@ _LOADING_PATIENCE = 3.0
 @dataclass(slots=True)
 class Job:
     request: TokenRequest
-    _deliver: Callable[[Generation | Exception | int], object]
+    _deliver: Callable[[Reply], object]
     abandoned: bool = False
 
-    def reply(self, reply: Generation | Exception | int) -> None:
-        """Send a streamed id, or the outcome."""
+    def reply(self, reply: Reply) -> None:
         try:
             self._deliver(reply)
         except RuntimeError:  # The requester's event loop is closed.
@@ -46,7 +48,7 @@ class Worker:
     def ended(self) -> bool:
         return self._ending is not None or not self._thread.is_alive()  # A forked child has no such thread.
 
-    def submit(self, request: TokenRequest, deliver: Callable[[Generation | Exception | int], object]) -> Job:
+    def submit(self, request: TokenRequest, deliver: Callable[[Reply], object]) -> Job:
         job = Job(request, deliver)
         with self._changed:
             if self._ending:

@@ -17,6 +17,7 @@ from workings.policies.base import Sampling, TokenRequest
 from workings.policies.embedded import EmbeddedEngine
 
 PROMPT = list(range(1, 41))
+TOLERANCES = [("float32", 1e-3), ("bfloat16", 0.3)]
 SLOT_GIB = 2 * 2 * 2 * 16 * 4 / 2**30
 """What the tiny model stores for a token."""
 
@@ -68,10 +69,13 @@ async def test_tight_limits_change_no_result(engine, folder, model, limits):
     assert max(logprob_error(model, one.prompt, result) for one, result in zip(requests, tight, strict=True)) < 1e-3
 
 
-async def test_a_prompt_longer_than_one_pass(tmp_path):
-    model = tiny_model("mistral", max_position_embeddings=2048, sliding_window=300)
-    prompt = random.Random(0).choices(range(300), k=1200)
-    assert logprob_error(model, prompt, await engine_of(save(model, tmp_path)).generate(ask(prompt))) < 1e-3
+async def test_prompts_longer_than_one_pass_beside_short_ones(tmp_path):
+    layers = {"use_sliding_window": True, "layer_types": ["sliding_attention", "full_attention"]}
+    model = tiny_model("qwen2", max_position_embeddings=2048, sliding_window=300, **layers)
+    ids, engine = random.Random(0).choices(range(300), k=1200), engine_of(save(model, tmp_path))
+    prompts = [ids[:length] for length in (1200, 1020, 295, 290, 50, 3)]
+    results = await asyncio.gather(*(engine.generate(ask(prompt, 12)) for prompt in prompts))
+    assert max(logprob_error(model, *pair) for pair in zip(prompts, results, strict=True)) < 1e-3
 
 
 async def test_stop_ids_and_strings_end_with_the_token_that_completes_them(engine):
@@ -87,9 +91,10 @@ async def test_stop_ids_and_strings_end_with_the_token_that_completes_them(engin
 
 
 async def test_a_stop_string_does_not_start_in_the_prompt(engine):
-    free = await engine.generate(ask())
-    stop = byte_tokenizer().decode([PROMPT[-1], free.ids[0]]) if free.ids[0] < 256 else "H"
-    assert (await engine.generate(replace(ask(), stop_strings=(stop,)))).ids == free.ids
+    samples = await asyncio.gather(*(engine.generate(ask(seed=seed)) for seed in range(20)))
+    seed, free = next(pair for pair in enumerate(samples) if pair[1].ids[0] < 90)
+    stop = byte_tokenizer().decode([PROMPT[-1], free.ids[0]])
+    assert (await engine.generate(replace(ask(seed=seed), stop_strings=(stop,)))).ids == free.ids
 
 
 async def test_streamed_ids_are_the_result(engine):
@@ -184,13 +189,14 @@ async def test_clearing_the_cache_after_a_change_that_cannot_be_noticed():
     assert logprob_error(model, PROMPT, await engine.generate(ask())) < 1e-3
 
 
-async def test_an_adapter_folder(folder, tmp_path):
+@pytest.mark.parametrize(("dtype", "tolerance"), TOLERANCES)
+async def test_an_adapter_folder(folder, tmp_path, dtype, tolerance):
     model = with_lora(AutoModelForCausalLM.from_pretrained(folder)).eval()
     model.save_pretrained(tmp_path)
-    assert logprob_error(model, PROMPT, await engine_of(tmp_path).generate(ask())) < 1e-3
+    assert logprob_error(model, PROMPT, await engine_of(tmp_path, dtype=dtype).generate(ask())) < tolerance
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-3), ("bfloat16", 0.3)])
+@pytest.mark.parametrize(("dtype", "tolerance"), TOLERANCES)
 async def test_a_checkpoint_of_16_bit_weights(tmp_path, dtype, tolerance):
     save(tiny_model("qwen2").bfloat16(), tmp_path)
     model = AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float32)
