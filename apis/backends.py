@@ -110,7 +110,8 @@ class Live(Backend):
             if target is None or not api.read_only:
                 break
             request = httpx.Request(api.method, target, headers=headers)
-        return Answer({"status": reply.status, "error": "The API answered with a redirect that is not followed."}, True)
+        # 303 tells of a write that succeeded, which the model should not make again.
+        return Answer({"status": reply.status, "note": "This redirect is not followed."}, error=reply.status != 303)
 
     def _route(self, api: Api) -> tuple[httpx.URL, dict[Credential, str]]:
         has_host = api.server.startswith(("http://", "https://")) and "{" not in api.server

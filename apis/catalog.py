@@ -4,6 +4,7 @@ import difflib
 import hashlib
 import os
 import threading
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,7 +45,7 @@ class Catalog:
         self._apis = list(apis)
         wishes = [
             (
-                f"{standard_name(api.api_name)}_for_{standard_name(api.tool_name)}",
+                f"{_slug(api.api_name)}_for_{_slug(api.tool_name)}",
                 f"{api.category}\n{api.tool_name}\n{api.api_name}\n{api.method}",
             )
             for api in self._apis
@@ -76,7 +77,7 @@ class Catalog:
         namesakes = [api for api in self._apis if api.api_name == name]
         if len(namesakes) == 1:
             return namesakes[0]
-        start = standard_name(name[:100])[:4]
+        start = _slug(name[:100])[:4]
         alike = [each for each in self._by_name if each.startswith(start)][:500]
         close = [api.name for api in namesakes[:3]] or difflib.get_close_matches(name[:100], alike, cutoff=0.4)
         hint = f" Did you mean {' or '.join(close)}?" if close else ""
@@ -121,3 +122,10 @@ class Catalog:
         with self._lock:
             self._built = self._built or Finder(self._apis, self._dense)
             return self._built
+
+
+def _slug(name: str) -> str:
+    """As ToolBench spells it, except that accented letters are kept, without their accents."""
+    if not name.isascii():
+        name = "".join(c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
+    return standard_name(name) or "api"

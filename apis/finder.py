@@ -28,7 +28,7 @@ _BEST_SIBLING = 0.7
 class Finder:
     def __init__(self, apis: Sequence[Api], dense: bool | str | None) -> None:
         numbers: dict[str, int] = {}
-        self._tool_of = np.array([numbers.setdefault(api.tool_name, len(numbers)) for api in apis])
+        self._tool_of = np.array([numbers.setdefault(api.tool_name, len(numbers)) for api in apis], np.intp)
         names = [_apart(f"{api.tool_name}: {api.api_name}").replace("_", " ") for api in apis]
         texts = [f"{name} {_details(api)}" for name, api in zip(names, apis, strict=True)]
         tools: list[list[str]] = [[] for _ in numbers]

@@ -42,15 +42,13 @@ class HostLimits:
     async def turn(self) -> AsyncIterator[None]:
         """Wait until a call may be sent. Pass its reply's headers to `learn` before leaving."""
         while len(self._in_flight) >= self._allowed():
-            if not self._in_flight:
-                hours = (self._resets - time.time()) / 3600
-                advice = f" If you have changed plan, delete {self._note}." if self._note else ""
-                raise InfrastructureError(f"The quota for {self._host} is used up for {hours:.1f} more hours.{advice}")
+            self._check_quota()
             await asyncio.wait(self._in_flight, return_when=asyncio.FIRST_COMPLETED)
         done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._in_flight.add(done)
         try:
             await self._pace()
+            self._check_quota()
             yield
         finally:
             self._in_flight.remove(done)
@@ -77,9 +75,17 @@ class HostLimits:
         """Count a call whose reply was lost, since the host may have counted it."""
         if self._left:
             self._left -= 1
+        elif self._left is None and not self._note:  # With no key there is no bill, so calls need not time out in turn.
+            self._left = self._resets = math.inf
+
+    def _check_quota(self) -> None:
+        if self._left == 0:
+            hours = max(self._resets - time.time(), 0) / 3600
+            advice = f" If you have changed plan, delete {self._note}." if self._note else ""
+            raise InfrastructureError(f"The quota for {self._host} is used up for {hours:.1f} more hours.{advice}")
 
     def _lower(self, left: float, reset_seconds: float | None) -> None:
-        self._left = max(left, 0)
+        self._left = max(math.floor(left), 0)
         self._resets = time.time() + (_UNKNOWN_RESET if reset_seconds is None else reset_seconds)
         if self._note and not self._left:
             with suppress(OSError):

@@ -56,7 +56,8 @@ def _read_lines(text: str, path: Path) -> Iterator[Api]:
                 first = False
                 yield from _read_entry(row, path)
             except _MALFORMED as error:
-                raise ValueError(f"line {number}: {getattr(error, 'msg', _cause(error))}") from error
+                cause = f"not JSON ({error.msg})" if isinstance(error, json.JSONDecodeError) else _cause(error)
+                raise ValueError(f"line {number}: {cause}") from error
 
 
 def _read_document(document: Any, path: Path) -> list[Api]:
@@ -70,7 +71,9 @@ def _read_document(document: Any, path: Path) -> list[Api]:
 
 def _is_entry(entry: Any) -> bool:
     """ToolBench's queries also have an `api_list`, which holds their labels. They have no name."""
-    return isinstance(entry, dict) and ("tool_name" in entry or {"name", "api_list"} <= entry.keys())
+    return isinstance(entry, dict) and (
+        "tool_name" in entry or "api_name" in entry or {"name", "api_list"} <= entry.keys()
+    )
 
 
 def _read_entry(entry: dict[str, Any], path: Path) -> list[Api]:

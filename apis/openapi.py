@@ -17,6 +17,7 @@ _LOCATIONS: dict[str, Location] = {
     "formData": "field",
 }
 _SEPARATORS = {"csv": ",", "ssv": " ", "tsv": "\t", "pipes": "|", "spaceDelimited": " ", "pipeDelimited": "|"}
+_MAX_FIELDS = 64
 _FORM = "application/x-www-form-urlencoded"
 _log = logging.getLogger(__name__)
 
@@ -118,7 +119,7 @@ class Specification:
             return []
         schema, required = self._schemas.expand(body.get("schema")), is_true(body.get("required"))
         fields, needed = schema.get("properties"), set(schema.get("required", ()))
-        open_ended = schema.keys() & {"anyOf", "additionalProperties"}
+        open_ended = schema.keys() & {"anyOf", "additionalProperties"} or len(fields or ()) > _MAX_FIELDS
         if not fields or open_ended or taken & fields.keys() or needed - fields.keys():
             return [Parameter("body", "body", required, schema)]
         return [Parameter(name, "field", name in needed, each) for name, each in fields.items()]

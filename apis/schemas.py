@@ -16,6 +16,7 @@ Schema = dict[str, Any]
 
 _DEPTHS = (16, 8, 5, 3, 2, 1, 0)
 _MAX_NODES = 1000
+_CHARS_PER_NODE = 300
 _MAX_HOPS = 100
 _TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")
 _LIMITS = (
@@ -78,7 +79,7 @@ class Schemas:
         if key not in self._done:
             self._open.add(id(source))
             schema = dict(_constraints(source))
-            size = 1 + len(schema.get("enum", ())) // 10
+            size = 1 + len(str(schema)) // _CHARS_PER_NODE
             self._done[key] = schema, size + (self._add_parts(schema, source, depth - 1) if depth else 0)
             self._open.remove(id(source))
         schema, size = self._done[key]

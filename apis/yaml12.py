@@ -7,6 +7,7 @@ import yaml
 
 _MAX_DEPTH = 200
 _MAX_ALIASED_NODES = 2_000_000
+_CHARS_PER_NODE = 50
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
@@ -46,6 +47,10 @@ def _check_size(text: str) -> None:
         elif isinstance(event, yaml.CollectionEndEvent):
             anchor, start = enclosing.pop()
             sizes[anchor] = nodes - start
+        elif isinstance(event, yaml.ScalarEvent):
+            weight = len(event.value) // _CHARS_PER_NODE
+            sizes[event.anchor] = 1 + weight
+            nodes += weight
         elif isinstance(event, yaml.AliasEvent):
             if any(anchor == event.anchor for anchor, _ in enclosing):
                 raise ValueError(f"the alias *{event.anchor} is inside its own anchor; use $ref for that")

@@ -1,4 +1,4 @@
-"""A real MCP server. It speaks over stdio, or with the argument `http` on a loopback port that it prints."""
+"""A real MCP server. It speaks over stdio, or with the argument `mcp` or `sse` on a loopback port that it prints."""
 
 import os
 import socket
@@ -38,9 +38,11 @@ def crash() -> str:
     os._exit(1)
 
 
-if sys.argv[1:] == ["http"]:
+if sys.argv[1:]:
+    path = sys.argv[1]
     listener = socket.create_server(("127.0.0.1", 0))
-    print(f"http://127.0.0.1:{listener.getsockname()[1]}/mcp", flush=True)
-    uvicorn.Server(uvicorn.Config(server.streamable_http_app(), log_level="error")).run([listener])
+    print(f"http://127.0.0.1:{listener.getsockname()[1]}/{path}", flush=True)
+    app = server.sse_app() if path == "sse" else server.streamable_http_app()
+    uvicorn.Server(uvicorn.Config(app, log_level="error")).run([listener])
 else:
     server.run()

@@ -37,8 +37,9 @@ async def test_a_stdio_server_from_the_usual_file(tmp_path, monkeypatch):
         os.kill(restarted, 0)
 
 
-async def test_an_agent_uses_http_servers_that_share_names():
-    with subprocess.Popen([sys.executable, SERVER, "http"], stdout=subprocess.PIPE, text=True) as process:
+@pytest.mark.parametrize("path", ["mcp", "sse"])
+async def test_an_agent_uses_http_servers_that_share_names(path):
+    with subprocess.Popen([sys.executable, SERVER, path], stdout=subprocess.PIPE, text=True) as process:
         try:
             entry = {"url": process.stdout.readline().strip(), "headers": {"X-Test": "1"}}
             policy = ScriptedPolicy([[call("one_add", a=1, b=2), call("two_add", a=3, b=4)], "done"])

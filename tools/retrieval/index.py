@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from workings.tools.errors import UsageError
-from workings.tools.retrieval.dense import DEFAULT_RERANKER, cross_scores, usable
+from workings.tools.retrieval.dense import DEFAULT_RERANKER, cross_scores
 from workings.tools.retrieval.lexical import Lexical, Rows, Scores
 from workings.tools.retrieval.passages import Hit, Passage
 from workings.tools.retrieval.ranking import Scorer, best, check_count
@@ -54,10 +54,7 @@ class Index:
     def open(cls, folder: str | os.PathLike[str], *, dense: bool = True, rerank: bool | str = False) -> "Index":
         """An index that `workings index` wrote. With `dense=False`, its embeddings are left unused."""
         stored = Stored(Path(folder))
-        model = stored.manifest.model
-        scorer = Scorer(
-            stored.lexical, stored.ids, model if dense and model and usable(model) else False, stored.vectors
-        )
+        scorer = Scorer(stored.lexical, stored.ids, (dense and stored.manifest.model) or False, stored.vectors)
         return cls(stored.ids, stored, scorer, rerank, stored.manifest.digest)
 
     def __len__(self) -> int:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from workings.tools.errors import UsageError
-from workings.tools.retrieval.dense import Vectors, choose_model, embed_queries, embed_texts, understands
+from workings.tools.retrieval.dense import Vectors, choose_model, embed_queries, embed_texts, understands, usable
 from workings.tools.retrieval.lexical import Lexical, Rows, Scores
 
 AUTO_DENSE_LIMIT = 20_000
@@ -33,7 +33,9 @@ class Scorer:
     @cached_property
     def model(self) -> str | None:
         """The embedding model, or `None` when words alone count."""
-        return choose_model(self._dense)
+        model = choose_model(self._dense)
+        # Saved vectors are an offer: their index also has to work where the model cannot be had.
+        return None if model and self._vectors is not None and not usable(model) else model
 
     def vectors(self, model: str) -> Vectors:
         with self._lock:
@@ -66,7 +68,7 @@ class Scorer:
 
 def scaled(scores: Scores) -> Scores:
     """With the best at 1."""
-    top = scores.max()
+    top = scores.max(initial=0)
     return scores / top if top > 0 else scores
 
 

@@ -59,8 +59,10 @@ def read_jsonl(path: Path, name: str, report: Report) -> list[Passage]:
         for number, line in enumerate(file, 1):
             try:
                 passages += _row(orjson.loads(line), f"{name}:{number}") if line.strip() else []
+            except orjson.JSONDecodeError as error:
+                report(f"line {number}: not JSON ({error.msg})")
             except ValueError as error:
-                report(f"line {number}: {getattr(error, 'msg', error)}")
+                report(f"line {number}: {error}")
     return passages
 
 
