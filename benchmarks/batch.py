@@ -9,43 +9,42 @@ Every run is the command itself, in a process of its own, against a scripted ser
 
 import argparse
 import asyncio
-import json
-import os
 import random
 import re
+import subprocess
 import sys
 import tempfile
 import time
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any
-from urllib.request import urlopen
 
 from benchmarks.tables import table
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from support.batch import contents, lines_written, start, wait_for_lines, write_sums
+from support.batch import contents, lines_written, start, stats, wait_for_lines, write_sums
 from support.server import Say, spawn
 from workings.runs import Run, figures
 
 SLOTS = 256
 TURNS = 4
-
-
-def stats(url: str) -> Any:
-    with urlopen(url.removesuffix("/v1") + "/stats") as reply:
-        return json.load(reply)
+# The kernel's ru_maxrss would count the memory of this process too, from before the child's exec.
+MEASURED = """
+import atexit, time
+from workings.cli.main import main
+atexit.register(lambda: print(time.process_time(), open("/proc/self/status").read().split("VmHWM:")[1].split()[0]))
+main()
+"""
 
 
 def measure(*arguments: object) -> tuple[float, float, float]:
-    """Wall seconds, CPU seconds and peak MB of a command's own process and those that it waited for."""
+    """Wall seconds, CPU seconds and peak MB of a command's own process."""
     started = time.monotonic()
-    with start(*arguments) as process:
-        said = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-        assert status == 0, said
-    return time.monotonic() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    done = subprocess.run([sys.executable, "-c", MEASURED, *map(str, arguments)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    cpu, kilobytes = done.stdout.split()[-2:]
+    return time.monotonic() - started, float(cpu), int(kilobytes) / 1024
 
 
 def undisturbed(folder: Path, job: list[object]) -> Any:

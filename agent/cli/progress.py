@@ -46,8 +46,7 @@ def _panel(sitting: Sitting) -> RenderableType:
     done, total = _extent(progress)
     bar = Table.grid(padding=(0, 2))
     bar.add_row(ProgressBar(total, done, width=30), plain(_count(progress), "bold"))
-    quality, time = _details(sitting)
-    return Group(bar, plain(quality, "yellow" if progress.tally.statuses["unscored"] else ""), plain(time, "dim"))
+    return Group(bar, *map(plain, _details(sitting), ("", "dim", "yellow")))
 
 
 def _extent(progress: Progress) -> tuple[int, int]:
@@ -68,11 +67,12 @@ def _count(progress: Progress) -> str:
     return f"{done:,}/{total:,} {unit}, {timedelta(seconds=round(progress.seconds))} gone, ETA {left}"
 
 
-def _details(sitting: Sitting) -> tuple[str, str]:
+def _details(sitting: Sitting) -> list[str]:
     progress, tally = sitting.progress, sitting.progress.tally
     rate = (progress.tokens + sitting.pool.unfinished_tokens) / max(progress.seconds, 0.001)
-    return (
+    return [
         f"accuracy {percent(tally.accuracy)}, {rate:,.0f} tokens/s, {tally.statuses['unscored']:,} unscored, "
         f"{progress.retries:,} retried, {progress.running:,} running",
         f"time in {time_shares(tally.seconds)}",
-    )
+        *([f"failing: {progress.failure[:200]}"] if progress.failure else []),
+    ]

@@ -92,7 +92,7 @@ class Sitting:
             failure = await work_through(self.pool, self.plan.works())
         finally:
             keeper.cancel()
-            if self.progress.tokens:
+            if self.progress.tally.rollouts > self.progress.resumed:
                 checkpoint()
         if failure:
             raise RunStopped(

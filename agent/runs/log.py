@@ -59,8 +59,7 @@ class Log:
                 os.ftruncate(self._writer, self._starts[-1])
                 yield
             finally:
-                with suppress(OSError):  # A full disk has already been reported.
-                    self.sync()
+                self.sync()
                 self._writer = None
 
     def append(self, position: int, line: Any) -> None:
@@ -82,7 +81,8 @@ class Log:
     def sync(self) -> None:
         """Wait until what was appended would outlast a power cut."""
         if self._writer is not None:
-            os.fsync(self._writer)
+            with suppress(OSError):  # If the disk is full, `append` says so.
+                os.fsync(self._writer)
 
     def _catch_up(self) -> None:
         if self._reader is None:

@@ -33,6 +33,8 @@ class Progress:
     """How many of them were done before this sitting."""
     running: int = 0
     retries: int = 0
+    failure: str | None = None
+    """Why the latest attempt failed, if it did."""
     tokens: int = 0
     """Spent in this sitting."""
     started: float = field(default_factory=time.monotonic)
@@ -138,7 +140,8 @@ class _Rollout:
             run.scores.add(self.record, result)
             self.record = replace(self.record, score=result)
         score = self.record.score if self.record else None
-        return score.reason if score and score.reward is None else None
+        self.plan.progress.failure = score.reason if score and score.reward is None else None
+        return self.plan.progress.failure
 
     def fail(self, reason: str) -> None:
         score = Score.unscored(reason)

@@ -1,5 +1,6 @@
 """The jobs of a run. They are the same in this process and on a cluster's workers, and they write nothing."""
 
+import asyncio
 import time
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -19,11 +20,10 @@ from workings.trace import Message, Trajectory
 
 async def check_tasks(tasks: Sequence[tuple[str, Task]], kit: Kit) -> None:
     """Raise for the first task whose answer key cannot be used, naming its place."""
-    for place, task in tasks:
-        try:
-            await kit.grader.check(task)
-        except UsageError as error:
-            raise UsageError(f"{place}: {error}") from None
+    results = await asyncio.gather(*(kit.grader.check(task) for _, task in tasks), return_exceptions=True)
+    for (place, _), error in zip(tasks, results, strict=True):
+        if error:
+            raise UsageError(f"{place}: {error}") if isinstance(error, UsageError) else error
 
 
 async def describe(kit: Kit) -> Manifest:

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import time
+from urllib.request import urlopen
 
 from support.replies import Say
 from workings.runs import Run
@@ -24,6 +25,11 @@ def solve(ask):
     if ask.turn == 1:
         return Say(calls=[("python", {"code": f"print(x, {ask.body.get('seed')})"})])
     return f"\\boxed{{{ask.messages[-1]['content'].split()[0]}}}"
+
+
+def stats(url):
+    with urlopen(url.removesuffix("/v1") + "/stats") as reply:
+        return json.load(reply)
 
 
 def command(*arguments):

@@ -63,8 +63,15 @@ def golds_of(answer: Any) -> tuple[str, ...]:
     """The accepted answers. GSM8K's follows `####`; SQuAD and Search-R1 keep theirs in an object."""
     if isinstance(answer, LocalNumber):
         raise UsageError(
-            f"the comma in the answer {answer!r} could mark decimals, thousands or a list. "
-            "Write decimals with a point, thousands with nothing, and a list with a space after each comma."
+            f"the answer {answer!r} can be read in two ways. Write a number plainly, as -1234.5, "
+            "and a list with a space after each comma."
+        )
+    if isinstance(listed := structure(answer), list) and listed and all(isinstance(each, str) for each in listed):
+        answer = listed
+    elif isinstance(answer, list) and len(answer) > 1 and not any(isinstance(each, str) for each in answer):
+        raise UsageError(
+            f"the answer {str(answer)[:80]} could mean all of these or any one. "
+            "Write it as one text for all of them, or as a list of texts for any one."
         )
     if isinstance(answer, Mapping):
         answer = next((answer[key] for key in ("target", "text", "answer") if key in answer), answer)
@@ -123,6 +130,8 @@ def code_key(row: Row, question: str) -> tuple[Key, str] | None:
         key = Key(tests=_source(row.take("test")), entry_point=as_text(row.take("entry_point")), setup=f"{question}\n")
         return key, f"Complete this Python function.\n\n```python\n{question}\n```"
     tests = structure(row.take("tests", "cases", "test_cases", "input_output"))
+    if tests is None and "assert" in str(row.peek("test")):
+        tests = row.take("test")
     if tests is None:
         return None
     if cases := cases_of(tests):
@@ -139,7 +148,9 @@ def cases_of(tests: Any) -> tuple[tuple[str, str], ...]:
         tests = list(zip(tests["inputs"], tests["outputs"], strict=True))
     if not isinstance(tests, list) or not all(isinstance(each, Mapping | list | tuple) for each in tests):
         return ()
-    pairs = [(each.get("input"), each.get("output")) if isinstance(each, Mapping) else each for each in tests]
+    pairs: list[Any] = [
+        (each.get("input"), each.get("output")) if isinstance(each, Mapping) else each for each in tests
+    ]
     if not all(len(pair) == 2 and all(isinstance(side, str) for side in pair) for pair in pairs):
         raise UsageError("each test case needs an input and an output, as text.")
     return tuple((pair[0], pair[1]) for pair in pairs)

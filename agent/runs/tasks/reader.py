@@ -181,6 +181,8 @@ def _answer(row: Row, layout: Layout) -> Any:
 def _task(row: Row, number: int, layout: Layout, answers: _Table | None) -> Task:
     id = _id(row, layout) or str(number)
     messages = fields.messages_of(_question(row, layout))
+    if messages[0]["role"] != "system" and (system := row.take("system", "system_prompt")):
+        messages.insert(0, {"role": "system", "content": fields.as_text(system)})
     functions = fields.objects_of(row.take("function", "functions") or [], "the functions")
     for function in functions:
         SchemaTool.declare(function)

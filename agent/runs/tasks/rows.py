@@ -22,10 +22,11 @@ _WRAPPERS = ("data", "tasks", "rows", "examples", "questions", "items")
 _KINDS = ".jsonl, .json, .csv, .tsv or .parquet"
 _HUB_NAME = re.compile(r"\w[\w-]*(/\w[\w.-]*)?")
 _DECIMAL_COMMA = re.compile(r"-?[\d.]+,\d+")
+_ACCOUNTANTS_MINUS = re.compile(r"\(\d+(\.\d+)?\)|[\d.]+-")
 
 
 class LocalNumber(str):
-    """A cell such as `3,5` between semicolons: a decimal where spreadsheets write those, and else a list."""
+    """A cell that is one number to a spreadsheet and another to a mathematician: `(5)`, or `3,5` between semicolons."""
 
 
 def read_rows(source: str | Path, is_header: IsHeader, split: str | None = None, subset: str | None = None) -> Rows:
@@ -163,11 +164,12 @@ def _cells(header: list[str], cells: list[str], delimiter: str, place: str) -> d
             f"{place}: the row has {len(cells)} cells and the header has {len(header)}. "
             f"A cell that holds {delimiter!r} needs double quotes around it."
         )
-    row = {name: cell for name, cell in zip(header, cells, strict=False) if name}
-    return {
-        name: LocalNumber(cell) if delimiter == ";" and _DECIMAL_COMMA.fullmatch(cell) else cell
-        for name, cell in row.items()
-    }
+    return {name: _cell(text, delimiter) for name, text in zip(header, cells, strict=False) if name}
+
+
+def _cell(text: str, delimiter: str) -> str:
+    local = _ACCOUNTANTS_MINUS.fullmatch(text) or (delimiter == ";" and _DECIMAL_COMMA.fullmatch(text))
+    return LocalNumber(text) if local else text
 
 
 def _parquet(path: Path) -> Rows:

@@ -2,7 +2,7 @@ import importlib.util
 
 import pytest
 
-from support.batch import contents, lines_written, start, wait_for_lines, write_sums
+from support.batch import contents, lines_written, start, stats, wait_for_lines, write_sums
 from support.cluster import two_nodes
 from support.server import spawn
 from workings import Agent
@@ -21,6 +21,7 @@ def test_a_node_is_killed_in_mid_run_and_the_rollouts_are_those_of_a_local_run(t
             written = lines_written(out)
             said = process.stdout.read()
         assert process.returncode == 0, said
+        assert stats(url)["requests"] > 3 * 60, "the killed node had episodes under way"
         with Agent(base_url=url, tools=[python("local"), calculator]) as agent:
             generate(agent, tasks, tmp_path / "local")
     assert written < lines_written(out) == 60

@@ -85,6 +85,8 @@ def test_parquet_data_sets_and_iterables_give_the_same_tasks(tmp_path):
         ("t.csv", CSV + "c,One, two,3\n", "line 5: the row has 4 cells and the header has 3"),
         ("t.csv", CSV + 'c,"Never closed,3\n', "line 5: a quoted cell"),
         ("t.csv", SEMICOLONS.replace("3.5", "3,5"), "line 4: .*'3,5'"),
+        ("t.csv", CSV.replace("3.5", "(3.5)"), "line 4: .*two ways"),
+        ("t.jsonl", '{"question": "Roots?", "answer": [1, 2]}', "all of these or any one"),
         ("t.csv", "frage;antwort\n1+1;2\n", "The columns are: frage, antwort"),
         ("t.csv", CSV.encode("utf-16"), "not UTF-8"),
         ("t.parquet", "nonsense", "as Parquet"),
@@ -119,6 +121,8 @@ def test_flags_name_other_columns(tmp_path):
         ({"answer": ""}, ()),
         ({}, ()),
         ({"golden_answers": ["UK", "Britain"]}, ("UK", "Britain")),
+        ({"answers": '["UK", "Britain"]'}, ("UK", "Britain")),
+        ({"answer": "[1, 2]"}, ("[1, 2]",)),
         ({"solution": "So \\boxed{1}, or rather $\\boxed{\\frac{1}{2}\\}}$."}, ("\\frac{1}{2}\\}",)),
         ({"solution": "\\boxed{1}", "answer": "2"}, ("2",)),
         ({"choices": ["x", "y"], "answer": 1}, ("B",)),
@@ -143,6 +147,10 @@ def test_code_tasks_keep_their_tests_out_of_the_prompt():
     assert (mbpp.key.setup, mbpp.key.tests.count("assert")) == ("import re", 2)
     program = one(question="Echo.", input_output=json.dumps({"inputs": ["1\n"], "outputs": ["1\n"]}))
     assert (program.question, program.key.cases) == ("Echo.", (("1\n", "1\n"),))
+
+
+def test_a_system_column_opens_the_prompt():
+    assert [message["content"] for message in one(system="Be brief.", question="?").messages] == ["Be brief.", "?"]
 
 
 def test_verl_parquet(tmp_path):
