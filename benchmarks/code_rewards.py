@@ -13,11 +13,12 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import docker
 
 from benchmarks.tables import table
-from workings.rewards import Grader
+from workings.rewards.grader import Grader, grading_sandbox
 from workings.runs.tasks import read_tasks
 from workings.sandboxes import open_sandbox
 from workings.task import Task
@@ -25,7 +26,7 @@ from workings.tools.resource import Resource
 from workings.trace import Step, StopReason, Trajectory, Turn
 
 ROUNDS = 3
-TIMED = 60
+TIMED = 40
 """Solutions in each timed round, spread evenly over both sets."""
 
 
@@ -35,6 +36,9 @@ class Problem:
     solution: str
     emptied: str
     script: str
+
+
+Run = Callable[[Problem], Awaitable[bool]]
 
 
 def problems(data: Path) -> dict[str, list[Problem]]:
@@ -63,7 +67,7 @@ async def reward(grader: Grader, task: Task, text: str) -> float | None:
     return score.reward if score else None
 
 
-async def seconds(run: Callable[[Problem], Awaitable[bool]], sample: Sequence[Problem], at_once: int) -> float:
+async def seconds(run: Run, sample: Sequence[Problem], at_once: int) -> float:
     queue = iter(sample)
 
     async def work() -> None:
@@ -75,42 +79,59 @@ async def seconds(run: Callable[[Problem], Awaitable[bool]], sample: Sequence[Pr
     return time.perf_counter() - started
 
 
+async def correctness(grader: Grader, sets: dict[str, list[Problem]]) -> None:
+    rows = []
+    for name, each in sets.items():
+        right = await asyncio.gather(*(reward(grader, one.task, one.solution) for one in each))
+        empty = await asyncio.gather(*(reward(grader, one.task, one.emptied) for one in each))
+        rows.append((name, len(each), right.count(1), empty.count(0)))
+    table("Code rewards", ("Set", "Problems", "Reference solutions that pass", "Emptied ones that fail"), rows)
+
+
+async def rates(sides: dict[str, Run], everything: list[Problem]) -> None:
+    rows = []
+    for at_once in (1, 8):
+        totals = dict.fromkeys(sides, 0.0)
+        for start in range(ROUNDS):
+            sample = everything[start :: len(everything) // TIMED][:TIMED]
+            for name, run in sides.items():
+                totals[name] += await seconds(run, sample, at_once)
+        for name, total in totals.items():
+            rows.append((name, at_once, f"{ROUNDS * TIMED / total:.1f}", f"{totals['docker exec'] / total:.1f}×"))
+    table("Solutions graded", ("By", "At once", "A second", "Against docker exec"), rows)
+
+
+async def passes(grader: Grader, problem: Problem) -> bool:
+    return await reward(grader, problem.task, problem.solution) == 1
+
+
+async def executes(container: Any, problem: Problem) -> bool:
+    return bool((await asyncio.to_thread(container.exec_run, ["python3", "-c", problem.script])).exit_code == 0)
+
+
 async def main() -> None:
     sets = problems(Path(os.environ["WORKINGS_TEST_DATA"]))
-    everything = [problem for each in sets.values() for problem in each]
     client = docker.from_env()
-    async with aclosing(Resource(partial(open_sandbox, "docker"))) as sandbox, Grader(sandbox=sandbox) as grader:
-        rows = []
-        for name, each in sets.items():
-            right = await asyncio.gather(*(reward(grader, one.task, one.solution) for one in each))
-            empty = await asyncio.gather(*(reward(grader, one.task, one.emptied) for one in each))
-            rows.append((name, len(each), right.count(1), empty.count(0)))
-        table("Code rewards", ("Set", "Problems", "Reference solutions that pass", "Emptied ones that fail"), rows)
-
-        image = client.containers.get((await sandbox.get()).container or "").attrs["Image"]
+    async with (
+        aclosing(grading_sandbox("docker")) as own,
+        aclosing(Resource(partial(open_sandbox, "docker"))) as shared,
+        Grader(sandbox=own) as grader,
+        Grader(sandbox=shared) as sharing,
+    ):
+        await correctness(grader, sets)
+        image = client.containers.get((await shared.get()).container or "").attrs["Image"]
         container = client.containers.run(
             image, ["600"], entrypoint="sleep", network_mode="none", detach=True, auto_remove=True
         )
-
-        async def ours(problem: Problem) -> bool:
-            return await reward(grader, problem.task, problem.solution) == 1
-
-        async def theirs(problem: Problem) -> bool:
-            return (await asyncio.to_thread(container.exec_run, ["python3", "-c", problem.script])).exit_code == 0
-
+        sides: dict[str, Run] = {
+            "Workings": partial(passes, grader),
+            "Workings, in the python tool's sandbox": partial(passes, sharing),
+            "docker exec": partial(executes, container),
+        }
         try:
-            timings = []
-            for at_once in (1, 8):
-                totals = {ours: 0.0, theirs: 0.0}
-                for start in range(ROUNDS):
-                    sample = everything[start :: len(everything) // TIMED][:TIMED]
-                    for side in totals:
-                        totals[side] += await seconds(side, sample, at_once)
-                rates = [f"{ROUNDS * TIMED / total:.1f}" for total in totals.values()]
-                timings.append((at_once, *rates, f"{totals[theirs] / totals[ours]:.1f}×"))
+            await rates(sides, [problem for each in sets.values() for problem in each])
         finally:
             container.kill()
-    table("Solutions graded in a second", ("At once", "Workings", "docker exec", "Ratio"), timings)
 
 
 if __name__ == "__main__":

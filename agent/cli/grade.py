@@ -11,13 +11,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from workings import sandboxes
 from workings.cli.options import RewardOptions
 from workings.cli.terminal import printable
 from workings.errors import UsageError
-from workings.rewards.grader import Grader
+from workings.rewards.grader import Grader, grading_sandbox
 from workings.runs.outputs import Graded, grade_file
-from workings.tools.resource import Resource
 
 UNSCORED_STATUS = 3
 _BAD_ROWS_SHOWN = 20
@@ -60,9 +58,7 @@ def grade(
 @asynccontextmanager
 async def _grader(rewards: RewardOptions, sandbox: str | None, image: str | None) -> AsyncIterator[Grader]:
     async with AsyncExitStack() as stack:
-        boundary = await stack.enter_async_context(
-            aclosing(Resource(lambda: sandboxes.open_sandbox(sandbox or "auto", image=image)))
-        )
+        boundary = await stack.enter_async_context(aclosing(grading_sandbox(sandbox, image)))
         if judge := rewards.judge():
             stack.push_async_callback(judge.aclose)
         yield await stack.enter_async_context(Grader(rewards.reward, sandbox=boundary, judge=judge))

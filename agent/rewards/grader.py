@@ -5,10 +5,11 @@ A sum is known only when all its parts are, so one unscored part leaves the roll
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
+from workings import sandboxes
 from workings.concurrency import together
 from workings.errors import InfrastructureError, UsageError
 from workings.policies.base import Policy
@@ -52,7 +53,7 @@ class Grader:
     def __init__(
         self, rewards: Rewards = (), *, sandbox: "Resource[Sandbox] | None" = None, judge: Policy | None = None
     ) -> None:
-        self._own_sandbox = Resource(_open_sandbox)
+        self._own_sandbox = grading_sandbox()
         self._means = Means(sandbox or self._own_sandbox, judge)
         self._built_in: dict[str, Verifier] = {}
         terms = sorted((self._term(*each) for each in _weighted(rewards)), key=lambda term: term.shaping)
@@ -190,7 +191,6 @@ def _combined(parts: dict[str, Score], weights: list[float]) -> Score:
     return replace(whole, reward=math.fsum(weight * reward for weight, reward in zip(weights, rewards, strict=True)))
 
 
-def _open_sandbox() -> "AbstractAsyncContextManager[Sandbox]":
-    from workings.sandboxes import open_sandbox
-
-    return open_sandbox()
+def grading_sandbox(kind: str | None = None, image: str | None = None) -> "Resource[Sandbox]":
+    """A sandbox for grading alone. It preloads nothing, which halves the cost of a fresh interpreter."""
+    return Resource(lambda: sandboxes.open_sandbox(kind or "auto", image=image, preload=()))

@@ -44,8 +44,8 @@ class LocalReference:
             logprobs, cache = [0.0], None
             for start in range(0, max(positions), _ROWS):
                 end = min(start + _ROWS, max(positions))
-                output = model(tokens[None, start:end], past_key_values=cache, use_cache=True)
-                cache, table = output.past_key_values, output.logits[0].float().log_softmax(-1)
+                output = model(tokens[None, start:end], cache=cache, use_cache=True)
+                cache, table = output.cache, output.logits[0].float().log_softmax(-1)
                 logprobs += table.gather(1, tokens[start + 1 : end + 1, None])[:, 0].tolist()
         return [logprobs[index] for index in positions]
 
@@ -88,6 +88,9 @@ class _PromptLogprobs:
         if table is None:
             raise UsageError("The KL reference's server gives no prompt logprobs. Serve it with vLLM.")
         self.values = [table[index][str(self._ids[index])]["logprob"] for index in self._positions]
+
+    def tell(self) -> None:
+        pass
 
     def close(self, whole: bool) -> int:
         return 1

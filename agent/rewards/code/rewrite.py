@@ -7,6 +7,7 @@ from workings.errors import UsageError
 from workings.rewards.code.syntax import DEFINITIONS, names_in, parse
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_JUMPS = (ast.Continue, ast.Break, ast.Return)
 _MAIN = ("__name__ == '__main__'", "'__main__' == __name__")
 
 
@@ -110,9 +111,8 @@ def _unconditional(statements: list[ast.stmt], *, enclosed: bool) -> Iterator[as
             yield from _unconditional(node.body, enclosed=True)
         elif isinstance(node, DEFINITIONS) and (node.name == "check" or node.name.lower().startswith("test")):
             yield from _unconditional(node.body, enclosed=False)
-        elif any(isinstance(each, ast.Continue | ast.Break | ast.Return) for each in ast.walk(node)):
-            if not isinstance(node, DEFINITIONS):
-                return
+        elif not isinstance(node, DEFINITIONS) and any(isinstance(each, _JUMPS) for each in ast.walk(node)):
+            return
 
 
 def _expects_error(node: ast.With) -> bool:

@@ -74,7 +74,7 @@ def _blocks(text: str) -> list[str]:
     opening = None
     for line in text.replace("\r\n", "\n").split("\n"):
         if opening is None:
-            before, ticks, after = line.partition("```")  # A fence may follow a sentence on its line.
+            _, ticks, after = line.partition("```")  # A fence may follow a sentence on its line.
             inline = ticks and after.strip() in _PYTHON[1:]
             if opening := _FENCE.fullmatch(line) or (inline and _FENCE.fullmatch(ticks + after)) or None:
                 blocks.append((opening, []))

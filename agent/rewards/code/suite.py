@@ -127,7 +127,7 @@ def _modules(unknown: set[str], tree: ast.Module) -> dict[str, str]:
 
 
 def _shadowed_builtin(tree: ast.Module, unknown: set[str]) -> set[str]:
-    """Where tests call nothing but builtins, as in `assert sum(2, 3) == 5`, the innermost call is the one under test."""
+    """Where tests call nothing but builtins, as in `assert sum(2, 3) == 5`, the innermost call is under test."""
     node: ast.AST | None = next((each.test for each in ast.walk(tree) if isinstance(each, ast.Assert)), None)
     name = None
     while node is not None:

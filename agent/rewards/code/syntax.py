@@ -75,4 +75,6 @@ def is_stub(node: ast.stmt) -> bool:
 def _does_nothing(node: ast.stmt) -> bool:
     if isinstance(node, ast.Raise):
         return "NotImplementedError" in names_in(node)
-    return isinstance(node, ast.Pass) or (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant))
+    return isinstance(node, (ast.Pass, *IMPORTS)) or (
+        isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+    )

@@ -1,4 +1,4 @@
-"""Rewards code that passes hidden tests. The solution runs in a process that holds neither the tests nor the verdict."""
+"""Rewards code that passes hidden tests. The solution runs in a process with neither the tests nor the verdict."""
 
 import asyncio
 from itertools import zip_longest

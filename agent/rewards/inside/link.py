@@ -6,10 +6,10 @@ solution could have returned anyway. No message carries a verdict.
 
 import json
 import sys
+from _thread import RLock  # `threading` would slow every fork.
 from collections import deque
 from collections.abc import Callable
 from socket import socket
-from threading import RLock
 from typing import Any, NoReturn
 
 from workings.rewards.inside.codec import Codec

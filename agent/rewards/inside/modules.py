@@ -1,5 +1,6 @@
 """Runs source as a module of its own."""
 
+import builtins
 import os
 import sys
 from types import ModuleType
@@ -7,7 +8,7 @@ from types import ModuleType
 
 def new_module(name: str) -> ModuleType:
     module = sys.modules[name] = ModuleType(name)
-    module.__file__ = f"{name}.py"
+    vars(module).update(__file__=f"{name}.py", __builtins__=builtins)
     return module
 
 

@@ -3,7 +3,6 @@
 import atexit
 import os
 import sys
-import threading
 from contextlib import suppress
 
 from workings.rewards.inside.modules import execute, new_module, one_line
@@ -46,7 +45,8 @@ def _as_main(source: str, given: int, errors: int) -> int:
             os.write(errors, one_line(error).encode(errors="replace"))
             return 1
     # What Python does on its way out. Contest programs often run in a thread, for its stack, or print at exit.
-    threading._shutdown()  # type: ignore[attr-defined]
+    if threading := sys.modules.get("threading"):
+        threading._shutdown()
     atexit._run_exitfuncs()
     for stream in (sys.stdout, stdout):
         with suppress(ValueError):

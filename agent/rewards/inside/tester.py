@@ -7,7 +7,7 @@ import importlib
 import json
 import os
 from collections.abc import Callable
-from socket import socket
+from socket import SHUT_RDWR, socket
 from types import ModuleType
 from typing import Any
 
@@ -25,7 +25,7 @@ def run(peer: socket, **plan: Any) -> None:
     output = silence()
     verdict = _judge(peer, **plan)
     os.write(output, f"{json.dumps(verdict)}\n".encode())
-    peer.close()
+    peer.shutdown(SHUT_RDWR)
 
 
 def _judge(
