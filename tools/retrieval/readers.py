@@ -17,7 +17,12 @@ _TEXT_FIELDS = ("text", "contents", "content", "body", "passage", "sentences", "
 _ID_FIELDS = ("id", "_id", "docid", "doc_id", "docno")
 _BLOCKS = "p,div,li,tr,br,dt,dd,h1,h2,h3,h4,h5,h6,pre,blockquote,section,article,header,footer,table,figcaption"
 _TITLE_CHARS = 200
-_MAX_HTML_DEPTH = 20_000
+_MAX_HTML_DEPTH = 10_000
+_CONTAINER = re.compile(
+    r"<(/?)(?:div|[uod]l|table|section|article|aside|main|nav|header|footer|blockquote|pre|center|details|figure"
+    r"|fieldset|address|menu|span)\b",
+    re.IGNORECASE,
+)
 
 
 def read_text(path: Path, name: str, report: Report) -> list[Passage]:
@@ -30,7 +35,8 @@ def read_html(path: Path, name: str, report: Report) -> list[Passage]:
     from selectolax.lexbor import LexborHTMLParser
 
     markup = _decode(path)
-    if markup.count("<div") - markup.count("</div") > _MAX_HTML_DEPTH:  # Parsing is quadratic in the depth.
+    slashes = _CONTAINER.findall(markup)
+    if slashes.count("") - slashes.count("/") > _MAX_HTML_DEPTH:  # Parsing is quadratic in the depth.
         raise ValueError(f"its elements are nested more than {_MAX_HTML_DEPTH:,} deep")
     page = LexborHTMLParser(markup)
     title = node.text(strip=True) if (node := page.css_first("title")) else ""

@@ -73,6 +73,7 @@ def test_what_cannot_be_read_is_named_every_time(docs, capsys):
     bad = {"a.pdf": b"%PDF-", "b.txt": "é".encode("latin-1"), "c.png": b"x", "d.md": b"", "e\x1b[2J.txt": b"\0"}
     for name, content in (bad | {"f.jsonl": b'{"text": "kept"}\n{oops\n{"answer": "42"}'}).items():
         (docs / name).write_bytes(content)
+    (docs / "g.html").write_text("<ul><li>" * 50_000 + "deep")
     write_pdf(docs / "scan.pdf", ["Text", ""])
     os.mkfifo(docs / "pipe.txt")
     (docs / "loop").symlink_to(docs)
@@ -85,6 +86,7 @@ def test_what_cannot_be_read_is_named_every_time(docs, capsys):
             "b.txt",
             "c.png",
             "d.md",
+            "g.html",
             r"e\x1b[2J",
             "f.jsonl: line 2",
             "line 3",
