@@ -42,9 +42,9 @@ def _plain(value: Any, exact: bool) -> Any:
     for kinds, base in ((Mapping, dict), (Set, set), (list, list)):
         if isinstance(value, kinds):
             return base(value)
-    for base in (int, float, _fraction, complex, list, tuple, set, str):
+    for convert in (int, float, _fraction, complex, list, tuple, set, str):
         with suppress(Exception):
-            if not isinstance(value, Iterator) and value == (candidate := _sized(base, value)):
+            if not isinstance(value, Iterator) and value == (candidate := _sized(convert, value)):
                 return candidate
     return float(value) if not exact and hasattr(type(value), "__float__") else None
 

@@ -134,6 +134,6 @@ def _unspoilt(test: ast.expr, subjects: frozenset[str]) -> str | None:
     return None
 
 
-def _passed(argument: ast.expr | ast.keyword) -> list[str]:
+def _passed(argument: ast.AST) -> list[str]:
     value = argument.value if isinstance(argument, ast.keyword | ast.Starred) else argument
     return [value.id] if isinstance(value, ast.Name) else []

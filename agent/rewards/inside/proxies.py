@@ -115,9 +115,10 @@ class Mirrors:
             if native is cls:  # Some keep their arguments in fields as well.
                 cls.__init__(error, *held)
             return error
-        if type(cls) is not self._metaclass:  # The solution may not conjure instances of the tests' classes.
+        if not issubclass(type(cls), self._metaclass):  # The solution may not conjure instances of the tests' classes.
             raise TypeError(cls)
-        return next((base for base in IMMUTABLE_BASES if base in cls.__mro__), object).__new__(cls, *held)
+        base: Any = next((base for base in IMMUTABLE_BASES if issubclass(cls, base)), object)
+        return base.__new__(cls, *held)
 
     def _look_alike(self, lineage: list[str]) -> type | None:
         for name in lineage:
