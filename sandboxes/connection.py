@@ -5,7 +5,9 @@ import itertools
 import os
 import socket
 import subprocess
+import sys
 import threading
+import weakref
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
@@ -17,6 +19,20 @@ _DOCKER_HEADER_BYTES, _DOCKER_STDOUT = 8, 1
 _MAX_LOG_BYTES = 2000
 _CLOSING_SECONDS = 60
 
+_lifelines: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()
+
+
+def _let_go() -> None:
+    """A fork of the host, such as a pool's worker, may outlive it, and must not keep its boundaries alive."""
+    with open(os.devnull) as null:
+        for lifeline in _lifelines:
+            if lifeline.fileno() >= 0:
+                os.dup2(null.fileno(), lifeline.fileno(), inheritable=False)
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_let_go)
+
 
 class Connection(asyncio.Protocol):
     """`process` cleans up and ends once `control` is shut. Docker's stream is `multiplexed` with its error output."""
@@ -26,6 +42,7 @@ class Connection(asyncio.Protocol):
         self.container: str | None = None
         self.alive = True
         self._control = control
+        _lifelines.add(control)
         self._loop = asyncio.get_running_loop()
         self._transport: asyncio.Transport | None = None
         self._chunks = bytearray() if multiplexed else None
@@ -51,6 +68,7 @@ class Connection(asyncio.Protocol):
 
     async def boot(self, stream: socket.socket, config: Message) -> None:
         """Send the worker its source, and wait until it is ready."""
+        _lifelines.add(stream)
         ready = self._waiting[0] = self._loop.create_future()
         self._transport, _ = await self._loop.create_connection(lambda: self, sock=stream)
         self._transport.write(wire.encode(config))
@@ -79,7 +97,7 @@ class Connection(asyncio.Protocol):
             self._loop.remove_reader(self.process.stderr)
             self.process.stderr.close()
         with suppress(OSError):
-            self._control.shutdown(socket.SHUT_RDWR)  # Closing is not enough if a fork of this process has a copy.
+            self._control.shutdown(socket.SHUT_RDWR)
         self._control.close()
         if self._transport:
             self._transport.abort()

@@ -45,6 +45,7 @@ class Supervisor(asyncio.Protocol):
         """Run until the host's stream closes, or the zygote dies."""
         loop = asyncio.get_running_loop()
         if listener is not None:
+            self._shared.gated = True
             loop.add_reader(listener, Gate(listener, self._shared.by_group.get, self._zygote.pid).answer)
         self._host = await self._open_stream()
         self._host.write(wire.encode({"id": 0, "reply": {}}))

@@ -41,6 +41,8 @@ class Shared:
 
     zygote: Zygote
     landlock: Landlock | None
+    gated: bool = False
+    """Whether `may_spawn` is asked before each process starts."""
     by_group: dict[int, "Warden"] = field(default_factory=dict)
     jobs: dict["Warden", "Job"] = field(default_factory=dict)
     oom_kills: int = field(default_factory=usage.oom_kills)
@@ -97,7 +99,7 @@ class Warden:
 
     async def run(self, code: str, seconds: float) -> Message:
         reply, job = await self._ask({"op": "run", "code": code}, seconds)
-        limit = job.stopped_for or (None if self._fits() else "disk")
+        limit = job.stopped_for or self._left_over_limit(job.process)
         if limit:
             self._clean_up(job)
         text, cut = job.output.take(stopped=limit is not None)
@@ -209,6 +211,12 @@ class Warden:
         if usage.measure([process.pid]).tasks > 1 or not self._fits([process.pid]):
             job.killed = True
             process.hang_up()
+
+    def _left_over_limit(self, process: Process) -> str | None:
+        """The limit that a cell passed too quickly to be seen, if any."""
+        if not self._shared.gated and usage.measure(process.members()).tasks > self.limits.processes:
+            return "processes"
+        return None if self._fits() else "disk"
 
     def _alone(self, process: Process) -> bool:
         """Whether it has no other thread or process, and no memory that a fork would share."""

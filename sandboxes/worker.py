@@ -28,9 +28,15 @@ def main(config: Message) -> None:
         os.mkdir(root, 0o711)
         _supervise(root, config)
         os._exit(0)  # The container ends with its first process, and takes everything with it.
-    with _cleaning_up(root):
+    session = os.getpid()  # The host starts us as the leader of one.
+
+    def supervise() -> None:
+        with _cleaning_up(root, session):
+            _supervise(root, config)
+
+    with _cleaning_up(root, session):
         os.mkdir(root, 0o700)
-        os.waitpid(_fork(lambda: _cleaning_up(root)(_supervise)(root, config)), 0)
+        os.waitpid(_fork(supervise), 0)
 
 
 def _supervise(root: str, config: Message) -> None:
@@ -101,20 +107,19 @@ def _fork(work: Callable[[], None]) -> int:
 
 
 @contextmanager
-def _cleaning_up(root: str) -> Iterator[None]:
+def _cleaning_up(root: str, session: int) -> Iterator[None]:
     linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: sys.exit(1))
     try:
         yield
     finally:
-        _kill_session()
+        _kill(session)
         with suppress(FileNotFoundError):
             folders.remove(root)
 
 
-def _kill_session() -> None:
-    session = os.getsid(0)
+def _kill(session: int) -> None:
     for _ in range(500):
         with suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:

@@ -24,7 +24,6 @@ import sympy
 u, v = sympy.symbols("u v")
 sympy.solve(3 * u**2 + u - 7, u), sympy.solve([sympy.Eq(u + 2 * v, 1), u - v], [u, v])
 str(sympy.simplify((u**2 - 1) / (u - 1) + sympy.sin(u) ** 2)), sympy.integrate(u * sympy.exp(u), u), sympy.N(sympy.pi)
-sympy.core.cache.clear_cache()
 """
 
 

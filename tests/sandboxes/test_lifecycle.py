@@ -1,4 +1,5 @@
 import asyncio
+import errno
 import os
 import signal
 import subprocess
@@ -82,6 +83,41 @@ async def test_nothing_is_left_when_the_runtime_dies(kind, how, tmp_path):
     await eventually(lambda: not any(map(alive, started)) and not running(sleep))
     assert not os.listdir(tmp_path)
     assert kind == "local" or not containers(runtime.pid)
+
+
+async def test_a_fork_of_the_runtime_does_not_keep_its_sandbox_alive(tmp_path):
+    script = """
+import asyncio, os
+from workings.sandboxes import open_sandbox
+
+async def main():
+    async with open_sandbox("local", preload=()):
+        if os.fork() == 0:
+            os.read(0, 1)
+        os._exit(0)
+
+asyncio.run(main())
+"""
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, env=environment) as runtime:
+        assert runtime.wait() == 0
+        await eventually(lambda: not os.listdir(tmp_path))
+
+
+def test_a_kernel_without_landlock_is_refused():
+    script = f"""
+import ctypes, struct, sys
+from workings.sandboxes import linux
+
+# A filter under which the call that finds Landlock does not exist.
+steps = [(0x20, 0, 0, 0), (0x15, 0, 1, 444), (6, 0, 0, 0x50000 | {errno.ENOSYS}), (6, 0, 0, 0x7FFF0000)]
+code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
+linux.syscall("seccomp", 1, 0, struct.pack("HP", len(steps), ctypes.addressof(code)))
+{RUNTIME}"""
+    error = subprocess.run([sys.executable, "-c", script, "local", "true"], capture_output=True, text=True).stderr
+    assert "Linux 6.2 or later" in error
+    assert "Install Docker" in error
 
 
 @pytest.mark.docker
