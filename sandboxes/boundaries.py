@@ -12,7 +12,7 @@ import tempfile
 from dataclasses import dataclass
 from importlib.resources import files
 
-from workings.sandboxes import wire
+from workings.sandboxes import grading, wire
 from workings.sandboxes.connection import Connection
 from workings.sandboxes.errors import SandboxError, SetupError, Unavailable, raise_for
 from workings.sandboxes.wire import Message
@@ -21,6 +21,7 @@ from workings.sandboxes.wire import Message
 WORKER = (
     "cells", "clock", "errors", "folders", "gate", "guest", "home", "landlock", "limits", "linux", "output",
     "patches", "process", "seccomp", "supervisor", "usage", "warden", "wire", "worker", "zygote",
+    "grading", *(f"grading.{name}" for name in grading.MODULES),
 )
 # fmt: on
 
@@ -128,4 +129,6 @@ def _arguments() -> list[str]:
 
 @functools.cache
 def _source(name: str) -> str:
-    return files("workings.sandboxes").joinpath(f"{name}.py").read_text(encoding="utf-8")
+    folder, path = files("workings.sandboxes"), name.replace(".", "/")
+    file = folder / path / "__init__.py" if (folder / path).is_dir() else folder / f"{path}.py"
+    return file.read_text(encoding="utf-8")

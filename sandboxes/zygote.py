@@ -9,7 +9,7 @@ import sys
 from contextlib import suppress
 from typing import NoReturn
 
-from workings.sandboxes import cells, home, linux, seccomp, wire
+from workings.sandboxes import cells, grading, home, linux, seccomp, wire
 from workings.sandboxes.errors import SetupError, Unavailable
 from workings.sandboxes.guest import Guest
 from workings.sandboxes.wire import Message
@@ -59,6 +59,8 @@ def main(channel: socket.socket, config: Message) -> NoReturn:
 
 
 def _preload(names: list[str] | None) -> None:
+    for name in grading.MODULES:
+        importlib.import_module(f"{grading.__name__}.{name}")
     for name in (*_STANDARD, *(_DEFAULT_PRELOAD if names is None else names)):
         try:
             importlib.import_module(name)
