@@ -7,7 +7,7 @@ from workings.errors import InfrastructureError, UsageError
 from workings.rewards.base import BaseVerifier, Score, no_answer
 from workings.rewards.code.syntax import UNREADABLE, global_names
 from workings.rewards.function import as_score
-from workings.rewards.harness import Harness, report, stopped
+from workings.rewards.harness import Harness, cell, report, stopped
 from workings.rewards.loading import read_text
 from workings.sandboxes import Limits, Sandbox
 from workings.task import Task
@@ -42,7 +42,7 @@ class ExternalChecker(BaseVerifier):
         row = task.extra | {"id": task.id, "question": task.question, "gold": next(iter(task.key.gold), None)}
         try:
             async with (
-                self._harness.turn() as (sandbox, cell),
+                self._harness.turn() as sandbox,
                 await sandbox.interpreter(seed=0, limits=Limits(seconds=self._seconds)) as interpreter,
             ):
                 given = {"source": self._source, "task": json.dumps(row, default=str), "answer": answer}

@@ -8,7 +8,7 @@ from workings.rewards.base import BaseVerifier, Score, no_answer
 from workings.rewards.code.solution import Solution, find_module, find_script
 from workings.rewards.code.suite import Suite, read_suite
 from workings.rewards.code.syntax import UNREADABLE
-from workings.rewards.harness import Harness, report, stopped
+from workings.rewards.harness import Harness, cell, report, stopped
 from workings.sandboxes import Limits, Result, Sandbox
 from workings.sandboxes.limits import MAX_OUTPUT_BYTES
 from workings.task import Key, Task
@@ -66,7 +66,7 @@ class CodeVerifier(BaseVerifier):
 
     async def _test(self, solution: Solution, suite: Suite) -> str | None:
         """Why the solution fails the tests, if it does. Nothing that its own process reports is looked at."""
-        async with self._harness.turn() as (sandbox, cell):
+        async with self._harness.turn() as sandbox:
             tester, solver = await sandbox.pair(seed=0, limits=Limits(seconds=self._seconds))
             async with tester, solver:
                 supports = [suite.shared, *solution.supports]
@@ -92,7 +92,7 @@ class CodeVerifier(BaseVerifier):
         """Why the program fails a case, if it does. The expected outputs never enter the sandbox."""
         room = min(MAX_OUTPUT_BYTES, 2**20 + 2 * max(len(expected.encode(errors="replace")) for _, expected in cases))
         async with (
-            self._harness.turn() as (sandbox, cell),
+            self._harness.turn() as sandbox,
             await sandbox.interpreter(seed=0, limits=Limits(seconds=self._seconds, output_bytes=room)) as interpreter,
         ):
             for number, (stdin, expected) in enumerate(cases, 1):

@@ -1,1 +1,0 @@
-"""The code that grades inside a sandbox. It is shipped there as it stands, so it uses only the standard library."""
