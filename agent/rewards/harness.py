@@ -32,7 +32,8 @@ class Harness:
 
 def cell(module: str, /, *names: str, **arguments: object) -> str:
     """Code that calls a module's `run` with these globals of the interpreter, and these plain values."""
-    return f"__import__('sys').modules['workings.sandboxes.grading.{module}'].run({', '.join([*names, f'**{arguments!a}'])})"
+    listed = ", ".join([*names, f"**{arguments!a}"])
+    return f"__import__('sys').modules['workings.sandboxes.grading.{module}'].run({listed})"
 
 
 def stopped(result: Result, seconds: float) -> str | None:
