@@ -3,12 +3,23 @@
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
 
-from pydantic import Field, StringConstraints
+from pydantic import AfterValidator
 
 from workings.tools.function import FunctionTool
 
-Query = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=4000)]
-Count = Annotated[int, Field(ge=1, le=20)]
+_MAX_QUERY_CHARS = 4000
+_MAX_HITS = 10
+
+
+def _query(text: str) -> str:
+    if not text.strip():
+        raise ValueError("say what to look for")
+    return text[:_MAX_QUERY_CHARS]
+
+
+# The bounds stay out of the schema, since small models copy whatever it holds into their arguments.
+Query = Annotated[str, AfterValidator(_query)]
+Count = Annotated[int, AfterValidator(lambda k: min(max(k, 1), _MAX_HITS))]
 
 
 class Lookup(FunctionTool[..., Any]):

@@ -136,6 +136,9 @@ async def test_the_tools_search_and_read_on(docs):
     search, read = Sources(index=str(docs / "index")).tools()
     assert search.repeatable and read.repeatable
     assert (await search.call({"query": "otters"})).content == "[note.txt]\nOtters hold hands."
+    assert (await search.call({"query": "otters", "k": 10**9})).content.startswith("[note.txt]")
+    with pytest.raises(ToolError, match="what to look for"):
+        await search.call({"query": " "})
     start = (await read.call({"id": "deep/long.md"})).content
     assert "Part2" in start and "Part3" not in start and "goes on at [deep/long.md#4]" in start
     end = (await read.call({"id": "[deep/long.md#5]"})).content
