@@ -83,6 +83,7 @@ def padded(model: Any, prompts: list[list[int]], config: Any) -> list[list[int]]
 
 
 def continuous(model: Any, prompts: list[list[int]], config: Any) -> list[list[int]]:
+    """Each call starts and stops a manager, which is part of its time."""
     config.eos_token_id = -1
     batching = transformers.ContinuousBatchingConfig(max_memory_percent=0.3)
     results = model.generate_batch(prompts, config, batching, persistent_manager=True)

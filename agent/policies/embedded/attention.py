@@ -4,6 +4,7 @@ The model runs on a packed batch with no cache and no mask. Its attention layers
 keys and values into their slots and lets each token see the slots on its own path.
 """
 
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -86,6 +87,7 @@ def _configured_window(module: Any) -> int | None:
 
 
 AttentionInterface.register(IMPLEMENTATION, _attend)
+warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)", module=__name__)
 
 
 class TorchKernel:

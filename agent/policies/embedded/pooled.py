@@ -1,6 +1,5 @@
 """The fast runner: all sequences in one forward pass, over one bounded pool of keys and values."""
 
-import warnings
 from collections.abc import Sequence as Many
 from typing import Any
 
@@ -14,8 +13,6 @@ from workings.policies.embedded.sequence import Sequence
 
 _PROBE = 6
 """Tokens in each sequence that a model is tried on."""
-
-warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta", module=r"workings\.")
 
 
 class Forward:

@@ -24,7 +24,8 @@ class Threads:
         self._clocks = _clocks()
 
     def adjust(self) -> None:
-        if time.monotonic() - self._clocks[0] > _INTERVAL:
+        looked, _, ever_idle = self._clocks
+        if ever_idle and time.monotonic() - looked > _INTERVAL:  # Some virtual kernels count no idle time at all.
             before, self._clocks = self._clocks, _clocks()
             wall, ours, idle = (new - old for new, old in zip(self._clocks, before, strict=True))
             self._count = max(1, min(self._limit, int((ours * self._count + idle) / wall + _TOLERATED)))
