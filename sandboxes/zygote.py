@@ -18,12 +18,15 @@ _DEFAULT_PRELOAD = ("numpy", "sympy")
 _STANDARD = ("collections", "datetime", "decimal", "fractions", "functools", "itertools", "math", "re", "statistics")
 _MAX_TASKS_WITHOUT_GATE = 2048
 
-# sympy imports much of itself, and builds its tables of rules, only when they are first needed.
+# sympy imports much of itself, and works out facts about a symbol, only when it first needs to. Python specialises
+# a function's bytecode only after several calls.
 _SYMPY_WARM_UP = """
 import sympy
-u, v = sympy.symbols("u v")
-sympy.solve(3 * u**2 + u - 7, u), sympy.solve([sympy.Eq(u + 2 * v, 1), u - v], [u, v])
-str(sympy.simplify((u**2 - 1) / (u - 1) + sympy.sin(u) ** 2)), sympy.integrate(u * sympy.exp(u), u), sympy.N(sympy.pi)
+x, y = sympy.symbols("x y")
+for k in range(1, 13):
+    str(sympy.solve(sympy.expand((k * x - 3) * (x + k)), x))
+sympy.solve(3 * x**2 + x - 7, x), sympy.solve([sympy.Eq(x + 2 * y, 1), x - y], [x, y])
+str(sympy.simplify((x**2 - 1) / (x - 1) + sympy.sin(x) ** 2)), sympy.integrate(x * sympy.exp(x), x), sympy.N(sympy.pi)
 """
 
 
@@ -54,6 +57,7 @@ def main(channel: socket.socket, config: Message) -> NoReturn:
     resource.setrlimit(resource.RLIMIT_NOFILE, (home.MAX_FDS, home.MAX_FDS))
     guest = Guest(channel, fork_sibling)
     gc.collect()
+    _filling = _fill_gaps()
     gc.freeze()  # A collection writes to every object that it visits, and so would unshare its page.
     guest.serve()
 
@@ -69,6 +73,11 @@ def _preload(names: list[str] | None) -> None:
                 raise SetupError(f"The module {name} cannot be preloaded in the sandbox: {error}") from error
     if "sympy" in sys.modules:
         cells.Notebook().run(_SYMPY_WARM_UP)
+
+
+def _fill_gaps() -> list[bytes]:
+    """Objects that take up the free places in the heap, so that a fork's new ones share a few fresh pages."""
+    return [bytes(size) for size in range(1, 480, 16) for _ in range(6000 if size < 160 else 300)]
 
 
 def _filter(own_users: bool) -> list[int]:
