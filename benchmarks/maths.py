@@ -1,7 +1,8 @@
 """The maths verifier beside math-verify, on public answers with known labels.
 
 Each side runs in a new interpreter and takes one row at a time. Its time includes its imports, and for Workings the
-start of its checker process. The rules were written from the "tuning" rows alone; the split is by problem.
+start of its checker process. ProcessBench and HardVerify are split by problem. Most rules were written from half A
+alone and a few after reading half B's errors, so neither half is unseen data.
 """
 
 import asyncio
@@ -32,7 +33,7 @@ def _lines(path: Path) -> list[Any]:
 
 
 def _part(number: int) -> str:
-    return "tuning" if number % 2 else "held out"
+    return "half A" if number % 2 else "half B"
 
 
 def processbench(data: Path) -> Iterator[Row]:
