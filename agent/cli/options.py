@@ -24,7 +24,7 @@ from workings.errors import UsageError
 from workings.graph import Budget
 from workings.policies.base import Policy, Sampling
 from workings.policies.connect import EngineName, connect
-from workings.rewards.grader import Grader
+from workings.rewards.grader import Grader, grading_sandbox
 from workings.rewards.loading import explain, load, read_text
 from workings.runs.pool import Kit
 from workings.runs.store import Run
@@ -187,8 +187,9 @@ class Options:
         if self.agent.allow_side_effects:
             agent.approve = lambda call: True
         judge = self.rewards.judge()
-        grader = Grader(self.rewards.reward, sandbox=interpreter.sandbox, judge=judge)
-        closers: list[Callable[[], Awaitable[None]]] = [interpreter.aclose, agent.aclose]
+        grading = grading_sandbox(self.agent.sandbox, self.agent.sandbox_image)
+        grader = Grader(self.rewards.reward, sandbox=grading, judge=judge)
+        closers: list[Callable[[], Awaitable[None]]] = [interpreter.aclose, grading.aclose, agent.aclose]
         if judge:
             closers.append(judge.aclose)
         if self.strategy.guided:
