@@ -15,7 +15,7 @@ def export(
     *,
     out: Annotated[Path, Parameter(alias="-o")],
     format: Annotated[str, Parameter(help=f"One of: {', '.join(exports.FORMATS)}.")] = "messages",
-    choices: Annotated[exports.Choices | None, Parameter(name="*")] = None,
+    choices: Annotated[exports.Choices | None, Parameter(name="*", negative_none=())] = None,
 ) -> None:
     """Write a run as training data.
 
@@ -24,6 +24,7 @@ def export(
         out: A .jsonl or .parquet file.
     """
     result = exports.export(Run(run), format, out, choices)
-    print(printable(f"Wrote {result.rows:,} {format} rows to {out}."))
+    for path, rows in result.files.items():
+        print(printable(f"Wrote {rows:,} {format} rows to {path}."))
     for reason, count in result.left_out.items():
         print(f"Left out {count:,}: {reason}.")

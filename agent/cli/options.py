@@ -265,6 +265,7 @@ def from_environment_and_file(app: App, commands: tuple[str, ...], arguments: Ar
             table = tomllib.loads(read_text(token.value, "settings file"))
         except tomllib.TOMLDecodeError as error:
             raise UsageError(f"{token.value} is not valid TOML: {error}.") from error
-        named = {name.replace("_", "-"): value for name, value in table.items()}
-        named = {{"n": "samples"}.get(name, name): value for name, value in named.items()}
+        named = {"samples" if name == "n" else name.replace("_", "-"): value for name, value in table.items()}
+        if isinstance(named.get("tools"), list):
+            named["tools"] = ",".join(map(str, named["tools"]))
         Dict(named, source=token.value, use_commands_as_keys=False)(app, commands, arguments)

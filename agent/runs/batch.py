@@ -126,7 +126,8 @@ async def _spool(batch: Batch, pool: Pool, spool: IO[bytes], checked: int) -> tu
         spool.writelines(encode(task) + b"\n" for _, task in chunk)
         count += len(chunk)
     if not count:
-        raise UsageError(f"There are no tasks in {batch.source if isinstance(batch.source, str | Path) else 'it'}.")
+        place = f" in {batch.source}" if isinstance(batch.source, str | os.PathLike) else ""
+        raise UsageError(f"There are no tasks{place}.")
     return count, count != batch.limit
 
 

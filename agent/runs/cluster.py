@@ -8,6 +8,7 @@ import asyncio
 import logging
 import os
 import site
+import socket
 import tempfile
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
@@ -15,6 +16,7 @@ from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 from workings.concurrency import together
 from workings.errors import InfrastructureError, UsageError, WorkingsError, missing_extra
@@ -30,7 +32,7 @@ PRIVATE = "local"
 
 _CPUS_PER_WORKER = 4
 _WAIT_FOR_WORKER_SECONDS = 60
-_CLOSE_SECONDS = 10
+_CLOSE_SECONDS = _KNOCK_SECONDS = 10
 
 
 class _Worker:
@@ -227,11 +229,19 @@ def _connected(address: str) -> Iterator[Any]:
                 # Ray would keep a process ready for each CPU, and we use none of them.
                 own = {"include_dashboard": False, "_system_config": {"enable_worker_prestart": False}}
                 try:
+                    _knock(address)
                     ray.init(address, logging_level=logging.ERROR, **own if private else {})
-                except (ConnectionError, RuntimeError, ValueError) as error:
+                except (OSError, RuntimeError, ValueError) as error:
                     raise UsageError(f"Cannot use the Ray cluster at {address}: {error}") from error
                 stack.callback(ray.shutdown)
         yield ray
+
+
+def _knock(address: str) -> None:
+    """Ray itself goes on trying a wrong address for minutes."""
+    head = urlsplit(address if "//" in address else f"//{address}")
+    if head.port:
+        socket.create_connection((head.hostname, head.port), _KNOCK_SECONDS).close()
 
 
 @contextmanager

@@ -1,16 +1,22 @@
 """What an export format is: columns, and a function from one task's rollouts to rows."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import Any, Literal
 
+from workings.errors import UsageError
+from workings.runs.exports.conversation import Presenter
 from workings.runs.records import Group
-from workings.runs.store import Run
+from workings.runs.step_labels import Labels, labels_log
+from workings.runs.store import Run, SideLog
 
 Row = dict[str, Any]
 Columns = Mapping[str, Any]
-"""A type by name: `str`, `int`, `float`, `bool`, `dict` for any JSON object, or `list[...]` of one. Any may be null."""
+"""A type by name: `str`, `int`, `float`, `bool`, `dict` for any JSON object, a `TypedDict` for an object with fixed
+keys, or `list[...]` of one. Any may be null."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,16 +27,46 @@ class Choices:
     """Keep only rollouts with at least this reward. Advantages still come from the whole group."""
     mixed_only: bool = False
     """Leave out tasks whose rollouts all have the same reward."""
+    unique: bool = False
+    """Leave out a rollout that repeats an earlier one of its task."""
+    best: int | None = None
+    """Keep at most this many rollouts of a task: those with the highest reward, and then the fewest tokens."""
+    verified: bool = True
+    """For the sft formats, keep only right rollouts."""
+    margin: float = 0.1
+    """How far apart a scorer's values must be for two steps of a search to make a pair."""
+    advantages: Literal["outcome", "step"] = "outcome"
+    """For grpo, step adds an advantage for each token, from the run's step labels."""
     normalise: bool = True
     """Divide advantages by the group's standard deviation."""
+    test_share: float | None = None
+    """Write this share of the tasks to a second file, NAME.test.jsonl or NAME.test.parquet."""
+
+    def __post_init__(self) -> None:
+        rules = {
+            "best must be 1 or more": self.best is None or self.best >= 1,
+            "margin must be above 0": self.margin > 0,
+            "test_share must be between 0 and 1": self.test_share is None or 0 < self.test_share < 1,
+            "min_reward must be a number": self.min_reward is None or not math.isnan(self.min_reward),
+        }
+        if broken := [rule for rule, holds in rules.items() if not holds]:
+            raise UsageError(f"Bad export settings: {'; '.join(broken)}.")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Context:
     run: Run
     choices: Choices
     left_out: Counter[str] = field(default_factory=Counter)
-    """How many rollouts were left out, by reason."""
+    """How many rollouts or pairs were left out, by reason."""
+
+    @cached_property
+    def labels(self) -> SideLog[Labels]:
+        return labels_log(self.run)
+
+    @cached_property
+    def presenter(self) -> Presenter:
+        return Presenter(self.run.manifest)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,3 +85,7 @@ class Format:
     """It counts what it leaves out in the context, and raises `UsageError` for a run that cannot give this format."""
     check: Callable[[Run], None] = lambda run: None
     """Refuses a run before anything is read."""
+    more_columns: Callable[[Context], Columns] = lambda context: {}
+    """Those that only some runs or choices give."""
+    verified: bool = False
+    """Whether it is for imitation, and so takes only right rollouts unless told otherwise."""

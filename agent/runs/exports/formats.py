@@ -1,68 +1,90 @@
-"""The table of formats, and what they share: the filters, and a file that appears whole or not at all."""
+"""The table of formats, and what they share: files that appear whole or not at all."""
 
 import os
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from workings.errors import UsageError
-from workings.rewards.groups import mixed
 from workings.runs.exports.base import Choices, Context, Format, Row, Selection
+from workings.runs.exports.filters import held_out, keep
 from workings.runs.exports.grpo import GRPO
 from workings.runs.exports.messages import MESSAGES
+from workings.runs.exports.preferences import DPO, KTO, REWARD
+from workings.runs.exports.sft import SFT, SFT_TURNS
+from workings.runs.exports.stepwise import MATH_SHEPHERD, PRM, PRM800K
+from workings.runs.exports.verl import VERL, VERL_SFT
 from workings.runs.exports.writers import WRITERS
 from workings.runs.files import replacing
-from workings.runs.records import Group, Record
 from workings.runs.store import Run
 
-FORMATS: dict[str, Format] = {"messages": MESSAGES, "grpo": GRPO}
+FORMATS: dict[str, Format] = {
+    "messages": MESSAGES,
+    "sft": SFT,
+    "sft-turns": SFT_TURNS,
+    "dpo": DPO,
+    "kto": KTO,
+    "reward": REWARD,
+    "grpo": GRPO,
+    "prm": PRM,
+    "math-shepherd": MATH_SHEPHERD,
+    "prm800k": PRM800K,
+    "verl": VERL,
+    "verl-sft": VERL_SFT,
+}
 
 
 @dataclass(frozen=True, slots=True)
 class Exported:
-    rows: int
+    files: dict[Path, int]
+    """How many rows each has. The held-out tasks' file is second."""
     left_out: dict[str, int]
-    """Rollouts, by reason."""
+    """Rollouts, by reason, unless the reason speaks of pairs or turns."""
+
+    @property
+    def rows(self) -> int:
+        return sum(self.files.values())
 
 
 def export(run: Run, format: str, out: str | os.PathLike[str], choices: Choices | None = None) -> Exported:
-    """Write a run as `.jsonl` or `.parquet`. If that fails, or gives no rows, an existing file is left as it was."""
-    path = Path(out)
+    """Write a run as `.jsonl` or `.parquet`. If that fails, or gives no rows, existing files are left as they were."""
     if format not in FORMATS:
         raise UsageError(f"There is no format {format!r}. Choose from: {', '.join(FORMATS)}.")
+    chosen, context, first = FORMATS[format], Context(run, choices or Choices()), Path(out)
+    _check_target(first, run)
+    sides = {first: False}
+    if context.choices.test_share:
+        sides[second := first.with_suffix(f".test{first.suffix}")] = True
+        _check_target(second, run)
+    chosen.check(run)
+    first.parent.mkdir(parents=True, exist_ok=True)
+    write, columns = WRITERS[first.suffix.lower()], {**chosen.columns, **chosen.more_columns(context)}
+    files = {}
+    with ExitStack() as drafts:
+        for path, test in sides.items():
+            files[path] = write(drafts.enter_context(replacing(path)), columns, _rows(chosen, context, test))
+            if not files[path]:
+                raise UsageError(f"There is nothing to export to {path.name}. {_why_empty(context)}")
+    return Exported(files, dict(context.left_out.most_common()))
+
+
+def _check_target(path: Path, run: Run) -> None:
     if path.suffix.lower() not in WRITERS or path.is_dir():
         raise UsageError(f"Cannot write to {path}. Give a file whose name ends in {' or '.join(WRITERS)}.")
     if run.owns(path):
         raise UsageError(f"{path} is part of the run. Give another name.")
-    chosen, context = FORMATS[format], Context(run, choices or Choices())
-    chosen.check(run)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as draft:
-        rows = WRITERS[path.suffix.lower()](draft, chosen.columns, _rows(chosen, context))
-        if not rows:
-            why = ", ".join(f"{count} {reason}" for reason, count in context.left_out.items())
-            raise UsageError(f"There is nothing to export. {f'Left out: {why}' if why else 'The run has no rollouts'}.")
-    return Exported(rows, dict(context.left_out.most_common()))
 
 
-def _rows(format: Format, context: Context) -> Iterator[Row]:
+def _rows(format: Format, context: Context, test: bool) -> Iterator[Row]:
+    share, verified = context.choices.test_share, format.verified and context.choices.verified
     for group in context.run.groups():
-        kept = []
-        for record in group.records:
-            if reason := _reason_to_drop(record, group, context.choices):
-                context.left_out[reason] += 1
-            else:
-                kept.append(record)
-        if kept:
+        if (not share or held_out(group.task, share) == test) and (kept := keep(group, context, verified=verified)):
             yield from format.rows(Selection(group, replace(group, records=kept)), context)
 
 
-def _reason_to_drop(record: Record, group: Group, choices: Choices) -> str | None:
-    if choices.mixed_only and not mixed([each.reward for each in group.records]):
-        return "in groups with no spread"
-    if choices.min_reward is not None:
-        if record.reward is None:
-            return record.status
-        if record.reward < choices.min_reward:
-            return "below the least reward"
-    return None
+def _why_empty(context: Context) -> str:
+    reasons = ", ".join(f"{count} {reason}" for reason, count in context.left_out.items())
+    if context.choices.test_share:
+        return f"No task on that side of the split gives a row. Left out: {reasons or 'none'}."
+    return f"Left out: {reasons}." if reasons else "The run has no rollouts."

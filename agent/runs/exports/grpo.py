@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from workings.errors import UsageError
 from workings.rewards.groups import advantages
-from workings.runs.exports.base import Context, Format, Row, Selection
+from workings.runs.exports.base import Columns, Context, Format, Row, Selection
 from workings.runs.records import Record
 from workings.runs.store import Run
 from workings.trace import Segment
@@ -53,8 +53,13 @@ def _rows(selection: Selection, context: Context) -> Iterator[Row]:
         if isinstance(segments := found[record.sample], str):
             context.left_out[segments] += 1
             continue
+        by_step = context.choices.advantages == "step"
+        by_token = _step_advantages(record, context) if by_step else iter(())
+        if by_token is None:
+            context.left_out["with no step labels"] += 1
+            continue
         for number, segment in enumerate(segments):
-            yield {
+            row = {
                 "task_id": record.task.id,
                 "sample": record.sample,
                 "segment": number,
@@ -64,6 +69,23 @@ def _rows(selection: Selection, context: Context) -> Iterator[Row]:
                 "reward": record.reward,
                 "advantage": advantage[record.sample],
             }
+            if by_step:
+                row["advantages"] = [next(by_token) if sampled else 0.0 for sampled in segment.loss_mask]
+            yield row
+
+
+def _step_advantages(record: Record, context: Context) -> Iterator[float] | None:
+    """One for each sampled token. Turns before the last user message have no labels, and get 0."""
+    labels = context.labels.latest(record)
+    if record.trajectory is None or labels is None or not labels.steps:
+        return None
+    values = [step.advantage for step in labels.steps for _ in range(step.tokens)]
+    sampled = sum(len(turn.tokens.sampled) for turn in record.trajectory.turns if turn.tokens)
+    return iter([0.0] * (sampled - len(values)) + values)
+
+
+def _step_columns(context: Context) -> Columns:
+    return {"advantages": list[float]} if context.choices.advantages == "step" else {}
 
 
 _COLUMNS = {
@@ -77,4 +99,4 @@ _COLUMNS = {
     "advantage": float,
 }
 
-GRPO = Format(_COLUMNS, _rows, _check)
+GRPO = Format(_COLUMNS, _rows, _check, _step_columns)

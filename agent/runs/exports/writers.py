@@ -4,7 +4,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Any, get_args, get_origin, get_type_hints, is_typeddict
 
 from workings.runs.exports.base import Columns, Row
 from workings.runs.files import encode
@@ -13,6 +13,7 @@ _SNIFFED_BYTES = 8 << 20
 """`datasets` takes a JSON file's types from its first 10 MB."""
 _ROW_GROUP_VALUES = 500_000
 _ROW_GROUP_ROWS = 1000
+_PLAIN = (str, int, float, bool, list[str], list[int], list[float], list[bool])
 
 
 def write_jsonl(path: Path, columns: Columns, rows: Iterable[Row]) -> int:
@@ -82,12 +83,14 @@ def _arrow_type(kind: Any, objects: Any) -> Any:
 
     if get_origin(kind) is list:
         return pyarrow.list_(_arrow_type(get_args(kind)[0], objects))
+    if is_typeddict(kind):
+        return pyarrow.struct({name: _arrow_type(each, objects) for name, each in get_type_hints(kind).items()})
     scalars = {str: pyarrow.string(), int: pyarrow.int64(), float: pyarrow.float64(), bool: pyarrow.bool_()}
     return scalars.get(kind, objects)
 
 
 def _stored(value: Any, kind: Any) -> Any:
-    if value is None or kind in (str, int, float, bool, list[str], list[int], list[float], list[bool]):
+    if value is None or is_typeddict(kind) or kind in _PLAIN:
         return value
     if get_origin(kind) is list:
         return [_stored(each, get_args(kind)[0]) for each in value]

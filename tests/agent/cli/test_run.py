@@ -5,6 +5,7 @@ import resource
 import signal
 import socket
 import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -78,7 +79,7 @@ def test_run_export_and_report(cli, job, tmp_path):
 
 def test_flags_win_over_the_environment_and_that_over_the_file(cli, job, tmp_path, monkeypatch):
     config = tmp_path / "run.toml"
-    config.write_text(f'\ufeffout = "{tmp_path}/run"\nn = 2\nlimit = 5\ntop_p = 0.5\nmax-steps = 1\ntools = "none"\n')
+    config.write_text(f'\ufeffout = "{tmp_path}/run"\nn = 2\nlimit = 5\ntop_p = 0.5\nmax-steps = 1\ntools = []\n')
     monkeypatch.setenv("WORKINGS_TOP_P", "0.25")
     monkeypatch.setenv("WORKINGS_LIMIT", "3")
     monkeypatch.setenv("WORKINGS_SANDBOX_BASE", "not-an-option")
@@ -127,12 +128,21 @@ def test_a_mistake_is_one_message_and_leaves_no_folder(cli, job, tmp_path, flags
     assert not (tmp_path / "run").exists()
 
 
-def test_an_unreachable_server_is_one_message(cli, job, tmp_path):
+@pytest.mark.parametrize(("flag", "form"), [("--base-url", "http://{}/v1"), ("--ray", "{}")])
+def test_an_unreachable_server_or_cluster_is_one_message(cli, job, tmp_path, flag, form):
+    if flag == "--ray":
+        pytest.importorskip("ray")
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{closed.getsockname()[1]}"
-        status, said = cli(*job[:2], "--out", tmp_path / "run", "--base-url", f"http://{address}/v1")
+        status, said = cli(*job[:2], "--out", tmp_path / "run", flag, form.format(address))
     assert status == 2 and address in said and said.count("\n") == 1
+
+
+def test_a_missing_extra_is_one_message(cli, job, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    status, said = cli(*job, "--out", tmp_path / "run", "--ray", "local")
+    assert status == 2 and "needs the 'ray' extra" in said
 
 
 def test_a_run_outlasts_a_full_disk_a_kill_and_an_interrupt(cli, job, tmp_path):

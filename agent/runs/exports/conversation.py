@@ -1,0 +1,126 @@
+"""A path as the chat messages that its policy was shown, so that a trainer's template gives the same prompt.
+
+A model whose template knows tools gets calls and schemas as data. Any other was taught a syntax in its prompt, with
+worked examples, and read results as a user's words: its rows hold that text, and no tools.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
+from typing import TYPE_CHECKING, Any
+
+from workings.policies.formats import ToolFormat, get_format
+from workings.runs.records import Manifest
+from workings.tools.base import ToolSpec
+from workings.trace import Message, Step
+
+if TYPE_CHECKING:
+    from workings.policies.template import ChatTemplate
+
+_NEVER_NATIVE = ("code_fence", "react_text")
+
+
+@dataclass(frozen=True, slots=True)
+class Conversation:
+    messages: list[Message]
+    tools: list[dict[str, Any]]
+    replies: list[int]
+    """Where the policy's own messages are: one for each of `whole_turns`."""
+
+
+class Presenter:
+    def __init__(self, manifest: Manifest) -> None:
+        self._manifest = manifest
+
+    def show(self, leaf: Step, format: ToolFormat | None = None) -> Conversation:
+        """The conversation up to the policy's last message. `format` makes it text even for a model with tools."""
+        turns, tools = whole_turns(leaf), leaf.origin.tools
+        messages = leaf.messages()
+        format = (self._taught or format) if tools else None
+        if format:
+            messages = format.present(messages, tools)
+        spoken = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
+        replies = spoken[len(spoken) - len(turns) :]
+        for index, step in zip(replies, turns, strict=True):
+            if format and step.turn and step.turn.tokens:  # It went on from its own words, not from a tidied call.
+                messages[index] = {"role": "assistant", "content": _written(step)}
+        schemas = [] if format else [tool.as_openai() for tool in tools]
+        return Conversation(portable(messages[: replies[-1] + 1] if replies else messages), schemas, replies)
+
+    @cached_property
+    def _taught(self) -> ToolFormat | None:
+        """The syntax that the prompt taught, or `None` if the model's own template or server wrote the calls."""
+        policy = self._manifest.policy
+        if policy.tool_format == "native":
+            return None
+        format = get_format(policy.tool_format)
+        if not policy.token_exact or format.name in _NEVER_NATIVE:
+            return format
+        from workings.policies.template import ChatTemplate
+        from workings.policies.tokenizer import ChatTokenizer, TokenizerUnavailable
+
+        try:
+            template = ChatTemplate(ChatTokenizer.load(self._manifest.fixed.get("tokenizer") or policy.model), format)
+        except TokenizerUnavailable:  # Unless it was told otherwise, a policy takes the format of its template.
+            return None
+        return None if writes_calls(template) else format
+
+
+def writes_calls(template: "ChatTemplate") -> bool:
+    """Whether a policy hands tools to this template as data, and does not write them into the messages."""
+    question = [{"role": "user", "content": "?"}]
+    tools = (ToolSpec("f", "A tool.", {"type": "object", "properties": {}}),)
+    return template.render(question, tools) != template.render(template.format.present(question, tools), ())
+
+
+def whole_turns(leaf: Step) -> list[Step]:
+    """The last step of each of the policy's messages. Only the last message can be unfinished."""
+    steps = [step for step in leaf.path() if step.turn]
+    return [step for step in steps if not paused(step) or step is steps[-1]]
+
+
+def paused(step: Step) -> bool:
+    return step.turn is not None and step.turn.finish == "pause"
+
+
+def paragraphs(step: Step) -> list[Step]:
+    """The steps of the message that ends at this one."""
+    earlier = takewhile(paused, step.parent.lineage()) if step.parent else ()
+    return [*reversed(list(earlier)), step]
+
+
+def moves(leaf: Step) -> Iterator[str]:
+    """What the policy did in each turn, and then what it read. Ids of calls differ by chance, so they are left out."""
+    for step in whole_turns(leaf):
+        assert step.turn is not None
+        yield repr((_written(step), step.turn.thought, [(call.name, call.arguments) for call in step.turn.calls]))
+        yield repr([observation.content for observation in step.observations])
+
+
+def _written(step: Step) -> str:
+    return "".join(each.turn.text for each in paragraphs(step) if each.turn)
+
+
+def portable(messages: list[Message]) -> list[Message]:
+    """`datasets` cannot read an integer beyond 64 bits, so arguments that hold one are written as JSON text."""
+    return [
+        message | {"tool_calls": [_portable(call) for call in message["tool_calls"]]}
+        if _too_wide(message.get("tool_calls"))
+        else message
+        for message in messages
+    ]
+
+
+def _portable(call: dict[str, Any]) -> dict[str, Any]:
+    if not _too_wide(call):
+        return call
+    arguments = json.dumps(call["function"]["arguments"], ensure_ascii=False)
+    return call | {"function": call["function"] | {"arguments": arguments}}
+
+
+def _too_wide(value: object) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(_too_wide, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, int) and value.bit_length() > 63

@@ -1,0 +1,46 @@
+"""Which rollouts an export keeps, and on which side of a split a task falls."""
+
+import unicodedata
+
+from workings.rewards.groups import mixed
+from workings.runs.exports.base import Choices, Context
+from workings.runs.exports.conversation import moves
+from workings.runs.records import Group, Record
+from workings.seeds import derive_seed
+from workings.task import Task
+
+
+def keep(group: Group, context: Context, *, verified: bool) -> list[Record]:
+    """A task's rollouts that pass, in order. The rest are counted under the first reason that applies."""
+    choices, kept = context.choices, []
+    flat = choices.mixed_only and not mixed([record.reward for record in group.records])
+    seen: set[tuple[str, ...]] = set()
+    for record in group.records:
+        reason = "in groups with no spread" if flat else _reason_to_drop(record, choices, verified)
+        if not reason and choices.unique and record.trajectory:
+            done = tuple(moves(record.trajectory.leaf))
+            reason = "duplicates" if done in seen else None
+            seen.add(done)
+        if reason:
+            context.left_out[reason] += 1
+        else:
+            kept.append(record)
+    if choices.best and len(kept) > choices.best:
+        context.left_out[f"beyond the best {choices.best} of their task"] += len(kept) - choices.best
+        kept.sort(key=lambda record: (-(record.reward or 0), record.usage.output_tokens))
+        kept = sorted(kept[: choices.best], key=lambda record: record.sample)
+    return kept
+
+
+def _reason_to_drop(record: Record, choices: Choices, verified: bool) -> str | None:
+    if verified and record.status != "right":
+        return record.status
+    if record.reward is None:
+        return record.status if choices.min_reward is not None or choices.best else None
+    return "below the least reward" if choices.min_reward is not None and record.reward < choices.min_reward else None
+
+
+def held_out(task: Task, share: float) -> bool:
+    """It follows from the question's words alone, so one question is on one side in every run, format and file."""
+    words = unicodedata.normalize("NFKC", task.question).casefold().split()
+    return derive_seed("split", *words) < share * 2**31

@@ -1,0 +1,91 @@
+"""Step labels, in the layouts of TRL (`prm`), Math-Shepherd and PRM800K. The texts are those that a scorer reads."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TypedDict
+
+from workings.runs.exports.base import Columns, Context, Format, Row, Selection
+from workings.runs.exports.evidence import Marking, markings
+from workings.runs.exports.sft import about, spoken
+from workings.strategies.transcript import question_text
+from workings.task import Task
+
+SHEPHERD_TAG = "ки"
+
+Layout = Callable[[Task, str, Marking], Row | str]
+"""From a task, its question as it was asked, and labels: a row, or the reason why there is none."""
+
+
+def _rows(layout: Layout, selection: Selection, context: Context) -> Iterator[Row]:
+    for record, trajectory in spoken(selection, context):
+        rows = [(layout(record.task, question_text(trajectory.leaf), each), each) for each in markings(record, context)]
+        if not rows:
+            context.left_out["with no step labels (see workings label)"] += 1
+        for row, marking in rows:
+            if isinstance(row, str):
+                context.left_out[row] += 1
+            else:
+                yield about(record) | row | {"source": marking.source}
+
+
+def _prm(task: Task, question: str, marking: Marking) -> Row:
+    marks = marking.marks
+    return {"prompt": question, "completions": [mark.text for mark in marks], "labels": [mark.good for mark in marks]}
+
+
+def _shepherd(task: Task, question: str, marking: Marking) -> Row | str:
+    steps = [f"Step {number}: {mark.text} " for number, mark in enumerate(marking.marks, 1)]
+    if any(SHEPHERD_TAG in text for text in (question, *steps)):
+        return f"with the step tag {SHEPHERD_TAG} in their text"
+    signed = (step + ("+" if mark.good else "-") for step, mark in zip(steps, marking.marks, strict=True))
+    return {
+        "input": f"{question} " + "\n".join(step + SHEPHERD_TAG for step in steps),
+        "label": f"{question} " + "\n".join(signed),
+        "task": "workings",
+    }
+
+
+class _Question(TypedDict):
+    problem: str
+    ground_truth_answer: str | None
+
+
+class _Completion(TypedDict):
+    text: str
+    rating: int
+    flagged: bool
+
+
+class _Step(TypedDict):
+    completions: list[_Completion]
+    human_completion: str | None
+    chosen_completion: int | None
+
+
+class _Label(TypedDict):
+    steps: list[_Step]
+    finish_reason: str
+
+
+def _prm800k(task: Task, question: str, marking: Marking) -> Row:
+    """As in that data set's second phase, a solution ends at its first bad step."""
+    label = _Label(steps=[], finish_reason="solution")
+    for mark in marking.marks:
+        rated = _Completion(text=mark.text, rating=1 if mark.good else -1, flagged=False)
+        label["steps"].append(
+            _Step(completions=[rated], human_completion=None, chosen_completion=0 if mark.good else None)
+        )
+        if not mark.good:
+            label["finish_reason"] = "found_error"
+            break
+    asked = _Question(problem=question, ground_truth_answer=next(iter(task.key.gold), None))
+    return {"labeler": marking.source, "question": asked, "label": label}
+
+
+def _format(layout: Layout, columns: Columns) -> Format:
+    return Format({"task_id": str, "sample": int, **columns, "source": str}, partial(_rows, layout))
+
+
+PRM = _format(_prm, {"prompt": str, "completions": list[str], "labels": list[bool]})
+MATH_SHEPHERD = _format(_shepherd, {"input": str, "label": str, "task": str})
+PRM800K = _format(_prm800k, {"labeler": str, "question": _Question, "label": _Label})
