@@ -1,9 +1,17 @@
 from .agent import Agent as Agent
 from .branch import Branch as Branch
+from .conversation import Conversation as Conversation
 from .errors import InfrastructureError as InfrastructureError
 from .errors import ToolError as ToolError
 from .errors import UsageError as UsageError
 from .errors import WorkingsError as WorkingsError
+from .events import Event as Event
+from .events import StepFinished as StepFinished
+from .events import TextDelta as TextDelta
+from .events import ToolFinished as ToolFinished
+from .events import ToolStarted as ToolStarted
+from .output import NoOutput as NoOutput
+from .output import Typed as Typed
 from .task import Key as Key
 from .task import Task as Task
 from .tools import tool as tool

@@ -2,24 +2,27 @@
 
 import secrets
 from collections.abc import Iterable, Sequence
-from typing import Self
+from typing import Any, TypeVar, overload
 
+from workings import streaming
 from workings.blocking import run_blocking
-from workings.branch import Branch, as_messages
+from workings.branch import Branch, Prompt, as_messages
+from workings.closing import Closing
 from workings.errors import UsageError
 from workings.events import Listener
 from workings.graph import Approver, Budget
+from workings.output import Output, Typed
 from workings.policies.base import Policy, Sampling
 from workings.policies.connect import connect
 from workings.tools.base import Tool, ToolSpec
 from workings.tools.toolbox import Toolbox, ToolLike
 from workings.tools.workspace import Workspace
-from workings.trace import Message, Step, Trajectory
+from workings.trace import Step, Trajectory
 
-Prompt = str | Iterable[Message]
+T = TypeVar("T")
 
 
-class Agent:
+class Agent(Closing):
     """A model in a ReAct loop with tools. One agent can run many episodes at once.
 
     Nothing is loaded or contacted until the first run. What was opened closes at `close()`, at the end of a `with`
@@ -67,14 +70,47 @@ class Agent:
         self.approve = approve
         self._specs: tuple[ToolSpec, ...] | None = None
 
-    def run(self, prompt: Prompt, *, seed: int | None = None, listener: Listener | None = None) -> Trajectory:
-        """Run one episode to its end. This works in scripts, threads and notebooks."""
-        return run_blocking(self.arun(prompt, seed=seed, listener=listener))
+    @overload
+    def run(self, prompt: Prompt, *, seed: int | None = None, listener: Listener | None = None) -> Trajectory: ...
+    @overload
+    def run(
+        self, prompt: Prompt, *, output: type[T], seed: int | None = None, listener: Listener | None = None
+    ) -> Typed[T]: ...
+    def run(self, prompt: Prompt, **options: Any) -> Trajectory:
+        """Run one episode to its end. This works in scripts, threads and notebooks.
 
-    async def arun(self, prompt: Prompt, *, seed: int | None = None, listener: Listener | None = None) -> Trajectory:
+        With `output`, such as a pydantic model, the answer is validated, and the result's `.output` is of that type.
+        """
+        return run_blocking(self.arun(prompt, **options))
+
+    @overload
+    async def arun(
+        self, prompt: Prompt, *, seed: int | None = None, listener: Listener | None = None
+    ) -> Trajectory: ...
+    @overload
+    async def arun(
+        self, prompt: Prompt, *, output: type[T], seed: int | None = None, listener: Listener | None = None
+    ) -> Typed[T]: ...
+    async def arun(
+        self,
+        prompt: Prompt,
+        *,
+        output: type[T] | None = None,
+        seed: int | None = None,
+        listener: Listener | None = None,
+    ) -> Trajectory:
         """Run one episode to its end. A failure of the server or sandbox raises `InfrastructureError`."""
-        async with await self.start(prompt, seed=seed) as branch:
-            return await branch.advance(listener=listener)
+        wanted = Output(output) if output else None
+        async with await self.start(wanted.ask(prompt) if wanted else prompt, seed=seed) as branch:
+            return await (wanted.obtain(branch, listener) if wanted else branch.advance(listener=listener))
+
+    def stream(self, prompt: Prompt, *, seed: int | None = None) -> streaming.Stream:
+        """An episode's events as they happen, then its trajectory. Stopping early cancels it."""
+        return streaming.stream(lambda listener: self.arun(prompt, seed=seed, listener=listener))
+
+    def astream(self, prompt: Prompt, *, seed: int | None = None) -> streaming.AsyncStream:
+        """As `stream`, for `async for`."""
+        return streaming.astream(lambda listener: self.arun(prompt, seed=seed, listener=listener))
 
     async def start(self, prompt: Prompt, *, seed: int | None = None, tools: Sequence[Tool] | None = None) -> Branch:
         """A branch at the root of a new episode. `tools` stands in for the agent's own."""
@@ -112,18 +148,3 @@ class Agent:
             await self.toolbox.aclose()
         finally:
             await self.policy.aclose()
-
-    def close(self) -> None:
-        run_blocking(self.aclose())
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()

@@ -14,6 +14,8 @@ from workings.tools.base import StatefulTool
 from workings.tools.workspace import Workspace
 from workings.trace import Message, Step, StopReason, Trajectory, sampled_tokens
 
+Prompt = str | Iterable[Message]
+
 
 @dataclass(slots=True)
 class Branch:
@@ -69,7 +71,7 @@ class Branch:
             self.step = episode.leaf
         return self.trajectory
 
-    def say(self, prompt: str | Iterable[Message]) -> None:
+    def say(self, prompt: Prompt) -> None:
         """Add a user's message, which starts a new budget."""
         messages = as_messages(prompt)
         self.step = self.step.child(repr(messages), inputs=messages)
@@ -108,7 +110,7 @@ class Branch:
         await self.close()
 
 
-def as_messages(prompt: str | Iterable[Message]) -> tuple[Message, ...]:
+def as_messages(prompt: Prompt) -> tuple[Message, ...]:
     messages = ({"role": "user", "content": prompt},) if isinstance(prompt, str) else tuple(prompt)
     if not messages or not all(isinstance(message, dict) and "role" in message for message in messages):
         raise UsageError("A prompt is a string, or a list of messages that each have a 'role' and a 'content'.")

@@ -58,6 +58,15 @@ class Budget:
         return steps, tokens, seconds
 
 
+def spent(steps: int, tokens: float, seconds: float) -> StopReason | None:
+    """Why an episode with this much left must stop, if it must."""
+    if seconds <= 0:
+        return StopReason.TIMEOUT
+    if tokens <= 0:
+        return StopReason.MAX_TOKENS
+    return StopReason.MAX_STEPS if steps <= 0 else None
+
+
 @dataclass(slots=True)
 class Episode:
     """What the graph works with during one invocation. `leaf` is right even if the invocation is cancelled."""
@@ -86,9 +95,7 @@ class Episode:
         """Make a step the leaf, ending the episode there if a budget is spent."""
         if step.stop_reason is None:
             steps, tokens, seconds = self.budget.left(step)
-            tokens = min(tokens, self.turn_tokens_left(step))
-            spent = {StopReason.TIMEOUT: seconds, StopReason.MAX_TOKENS: tokens, StopReason.MAX_STEPS: steps}
-            if reason := next((reason for reason, left in spent.items() if left <= 0), None):
+            if reason := spent(steps, min(tokens, self.turn_tokens_left(step)), seconds):
                 step = replace(step, stop_reason=reason)
         self.leaf = step
         self.steps_wanted -= 1
@@ -212,4 +219,6 @@ async def advance(episode: Episode) -> Step:
     """Run the graph from the episode's leaf. The budget ends it, so LangGraph's own limit is put out of reach."""
     with headroom:  # Nothing writes to the custom stream, so choosing it spares the cost of streaming the state.
         await graph.ainvoke({"step": episode.leaf}, {"recursion_limit": 2**31}, context=episode, stream_mode="custom")
+    if episode.leaf.stop_reason is None and episode.steps_wanted > 0:
+        raise UsageError("A tool called interrupt(), and nothing can resume it. Run the agent through as_graph().")
     return episode.leaf
