@@ -25,7 +25,8 @@ def require_repeatable(tools: Mapping[str, Tool]) -> None:
     if unsafe := [name for name, tool in tools.items() if not tool.repeatable]:
         raise UsageError(
             f"Search and labelling repeat calls, and these tools do not say that this is safe: {', '.join(unsafe)}. "
-            "If they have no side effects, mark them with @tool(repeatable=True)."
+            "If they have no side effects, mark them with @tool(repeatable=True), or list them as 'repeatable' in "
+            "the MCP file."
         )
 
 
