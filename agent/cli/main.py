@@ -7,6 +7,8 @@ from cyclopts import App
 from workings.errors import WorkingsError
 
 COMMANDS = {
+    "chat": "Talk to a model that runs code, in the terminal.",
+    "ask": "Answer one question, from the command line or a pipe.",
     "run": "Generate rewarded trajectories for a set of tasks. The same command resumes.",
     "export": "Write a run as training data.",
     "report": "Show a run's figures and trajectories.",
@@ -15,6 +17,7 @@ COMMANDS = {
     "label": "Label each step of a run by rolling out from it.",
     "index": "Index documents for the search tool.",
     "apis": "List, search, show and call the APIs of a catalog.",
+    "doctor": "Check Docker, confinement, the GPU, the extras and a server.",
 }
 
 app = App(name="workings", help="Tool-using reasoning agents, and the training data that they leave.")

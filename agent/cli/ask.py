@@ -1,0 +1,100 @@
+"""`workings ask`: one turn of a chat, for the shell."""
+
+import asyncio
+import json
+import secrets
+import select
+import sys
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import App, Parameter
+from rich.console import Console
+
+from workings.cli.chat.exchange import Exchange
+from workings.cli.chat.opening import ChatOptions, opened
+from workings.cli.chat.session import History
+from workings.cli.chat.view import View, why_unanswered
+from workings.cli.options import Config, from_environment_and_file
+from workings.cli.terminal import printable
+from workings.errors import UsageError
+
+MAX_PIPED_MB = 16
+
+ask = App(name="ask", config=from_environment_and_file)
+
+
+@ask.default
+def answer(
+    *question: str,
+    attach: Annotated[tuple[Path, ...], Parameter(negative=())] = (),
+    as_json: Annotated[bool, Parameter(name="--json", negative=())] = False,
+    seed: int | None = None,
+    config: Config = None,
+    options: ChatOptions | None = None,
+) -> None:
+    """Answer one question. Text that is piped in follows the question, or is the question.
+
+    A pipe or file gets only the answer. The exit status is 1 if the model gave none, and 2 after an error.
+
+    Args:
+        question: What to ask.
+        attach: A file to put in Python's working folder. Repeat it for more.
+        as_json: Print one JSON object, with the answer, the stop reason, the messages and the counts.
+        seed: Makes the answer repeatable.
+    """
+    text = "\n\n".join(filter(None, (" ".join(question).strip(), _piped())))
+    if not text:
+        raise UsageError('Give a question, as in workings ask "What is 2 ** 100?", or pipe one in.')
+    for_a_person = sys.stdout.isatty() and not as_json
+    view = View(Console() if for_a_person else Console(stderr=True, quiet=not sys.stderr.isatty()))
+    history = History(secrets.randbits(31) if seed is None else seed)
+    exchange, seconds = asyncio.run(_answer(text, attach, history, options or ChatOptions(), view))
+    if as_json:
+        print(json.dumps(_record(exchange, seconds)))
+    elif not for_a_person and exchange.trajectory.answer is not None:
+        print(printable(exchange.trajectory.answer))
+    if ending := why_unanswered(exchange):
+        if view.console.quiet:
+            print(ending, file=sys.stderr)
+        sys.exit(1)
+
+
+async def _answer(
+    question: str, files: tuple[Path, ...], history: History, options: ChatOptions, view: View
+) -> tuple[Exchange, float]:
+    async with opened(options, view) as parts:
+        chat = await parts.chat(history, view)
+        for path in files:
+            await chat.attach(path)
+        started = time.monotonic()
+        with view.working("Working"):
+            exchange = await chat.ask(question, parts.strategy, view)
+        view.summarise(exchange, chat.context)
+        return exchange, time.monotonic() - started
+
+
+def _piped() -> str:
+    if sys.stdin is None or sys.stdin.isatty():
+        return ""
+    if not select.select([sys.stdin], [], [], 3)[0]:
+        print("Waiting for standard input. If none is coming, add </dev/null.", file=sys.stderr)
+    data = sys.stdin.buffer.read((MAX_PIPED_MB << 20) + 1)
+    if len(data) > MAX_PIPED_MB << 20:
+        raise UsageError(f"More than {MAX_PIPED_MB} MB was piped in. Give it as a file, with --attach.")
+    try:
+        return data.decode("utf-8-sig").replace("\r\n", "\n").strip("\n")
+    except UnicodeDecodeError:
+        raise UsageError("What was piped in is not UTF-8 text. Convert it, or give it with --attach.") from None
+
+
+def _record(exchange: Exchange, seconds: float) -> dict[str, Any]:
+    trajectory = exchange.trajectory
+    return {
+        "answer": trajectory.answer,
+        "stop_reason": trajectory.stop_reason,
+        "messages": trajectory.messages,
+        "tokens": exchange.tokens,
+        "seconds": round(seconds, 3),
+    }

@@ -1,0 +1,123 @@
+"""The `chat` command and its loop. Whatever ends a turn, the chat is saved, and only the person ends the chat."""
+
+import asyncio
+import secrets
+import shlex
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import App, Parameter, validators
+from rich.console import Console
+
+from workings.cli.chat.commands import SUMMARIES, Commands
+from workings.cli.chat.keyboard import Keyboard, no_echo
+from workings.cli.chat.opening import ChatOptions, opened
+from workings.cli.chat.saved import Saved, claim, home, latest_folder, new_folder
+from workings.cli.chat.session import History, events_of
+from workings.cli.chat.view import View
+from workings.cli.figures import tools_used
+from workings.cli.options import Config, from_environment_and_file
+from workings.errors import WorkingsError
+from workings.rewards.loading import explain
+from workings.runs.records import Manifest
+from workings.runs.store import Run
+
+_TURNS_RECALLED = 3
+
+chat = App(name="chat", config=from_environment_and_file)
+
+
+@chat.default
+def talk(
+    folder: Path | None = None,
+    /,
+    *,
+    resume: Annotated[bool, Parameter(negative=())] = False,
+    context: Annotated[int | None, Parameter(validator=validators.Number(gt=0))] = None,
+    seed: int | None = None,
+    config: Config = None,
+    options: ChatOptions | None = None,
+) -> None:
+    """Talk to a model that runs code. The chat is saved after each turn, and /help lists its commands.
+
+    Args:
+        folder: Where the chat is saved. By default, a new folder in your data folder.
+        resume: Go on with the chat in the folder, or with the latest one. It brings its own options.
+        context: Tokens to stay within, in place of the model's own context.
+        seed: Makes a new chat repeatable.
+    """
+    folder, options = folder or (latest_folder() if resume else new_folder()), options or ChatOptions()
+    view = View(Console())
+    history = None if resume else History(secrets.randbits(31) if seed is None else seed)
+    with claim(folder, resume):
+        try:
+            asyncio.run(_talk(folder, options.over(Run(folder)) if resume else options, history, context, view))
+        except asyncio.CancelledError:
+            sys.exit(128 + signal.SIGTERM)
+
+
+async def _talk(folder: Path, options: ChatOptions, history: History | None, context: int | None, view: View) -> None:
+    async with opened(options, view) as parts:
+        saved = Saved(folder, parts.manifest)
+        history = history or saved.load()
+        _greet(view, parts.manifest, history)
+        with view.working("Restoring"):
+            session = await parts.chat(history, view, context)
+        await _loop(Commands(session, saved, view, parts.strategy, options.strategy))
+        if saved.exists:
+            view.say_unbroken(f"To go on: workings chat --resume {shlex.quote(str(folder))}")
+
+
+def _greet(view: View, manifest: Manifest, history: History) -> None:
+    tools = tools_used({spec.name: manifest.facts.get(spec.name, {}) for spec in manifest.tools})
+    view.say(f"Workings · {manifest.policy.model} ({manifest.policy.engine})", "bold")
+    view.say(f"Tools: {tools}. /help lists the commands.")
+    if count := len(history.exchanges):
+        view.say(f"Resuming after turn {count}.")
+    for exchange in history.exchanges[-_TURNS_RECALLED:]:
+        view.say(f"\n› {exchange.question}", "bold")
+        for event in events_of(exchange.steps):
+            view(event)
+
+
+async def _loop(commands: Commands) -> None:
+    view, keyboard = commands.view, Keyboard(SUMMARIES, home() / "history")
+    loop, this = asyncio.get_running_loop(), asyncio.current_task()
+    assert this
+    if sys.stdin.isatty():  # Reading a pipe blocks the loop, so there signals keep their usual effect.
+        for ending in (signal.SIGTERM, signal.SIGHUP):
+            loop.add_signal_handler(ending, this.cancel)
+    while not commands.over:
+        view.console.line()
+        draft, commands.draft = commands.draft, ""
+        line = await keyboard.read(view, draft)
+        if line is None:
+            return
+        if line:
+            with no_echo():
+                await _obey(commands, line)
+
+
+async def _obey(commands: Commands, line: str) -> None:
+    """Run one line as a task of its own, which is what Ctrl-C cancels."""
+    view, this = commands.view, asyncio.current_task()
+    task = asyncio.create_task(commands.handle(line))
+    if sys.stdin.isatty():
+        asyncio.get_running_loop().add_signal_handler(signal.SIGINT, task.cancel)
+    try:
+        await task
+    except asyncio.CancelledError:
+        if this and this.cancelling():
+            raise
+        view.warn("Cancelled.")
+    except (WorkingsError, OSError) as error:
+        view.say(f"Error: {error}", "red")
+    except Exception as error:  # A fault in a scorer or approver of the user's must not cost the interpreter's state.
+        view.say(f"Error: {explain(error)}", "red")
+    finally:
+        try:
+            commands.saved.save(commands.chat.history)
+        except (WorkingsError, OSError) as error:
+            view.say(f"The chat could not be saved, which is tried again after the next turn. {error}", "red")

@@ -1,0 +1,130 @@
+"""What the person types: messages with history and completion, and answers to requests for approval."""
+
+import asyncio
+import sys
+import termios
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion, PathCompleter
+from prompt_toolkit.document import Document
+from prompt_toolkit.history import FileHistory
+from prompt_toolkit.input.typeahead import clear_typeahead
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.output import create_output
+
+from workings.cli.chat.view import View
+from workings.cli.terminal import printable
+from workings.strategies.settings import STRATEGIES
+from workings.trace import ToolCall
+
+
+class Keyboard:
+    """Reads messages from a terminal, or one a line from a pipe."""
+
+    def __init__(self, commands: Mapping[str, str], history: Path) -> None:
+        self._session: PromptSession[str] | None = None
+        if sys.stdin.isatty():
+            self._session = PromptSession(
+                [("bold ansicyan", "› ")],
+                prompt_continuation="  ",
+                history=FileHistory(history),
+                completer=_Commands(commands),
+                key_bindings=_keys,
+                multiline=True,
+                reserve_space_for_menu=4,
+            )
+
+    async def read(self, view: View, draft: str = "") -> str | None:
+        """The next message, which is empty after Ctrl-C. `None` at the end of the input."""
+        if self._session is None:
+            line = sys.stdin.readline()
+            view.say(f"› {line.rstrip()}", "bold")
+            return line.strip() if line else None
+        try:
+            return (await self._session.prompt_async(default=draft, handle_sigint=False)).strip()
+        except KeyboardInterrupt:
+            if not self._session.default_buffer.text:
+                view.say("Ctrl-D or /quit leaves.")
+            return ""
+        except EOFError:
+            return None
+
+
+class Approvals:
+    """Asks the person about each call that has side effects. With nobody there, the answer is no."""
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self._always: set[str] = set()
+
+    async def __call__(self, call: ToolCall) -> bool:
+        if call.name in self._always or not (sys.stdin.isatty() and self._view.console.is_terminal):
+            return call.name in self._always
+        self._view.show_call(call)
+        question = f"{printable(call.name)} has side effects. Run it? [y]es, [n]o, [a]lways: "
+        with self._view.paused():
+            session: PromptSession[str] = PromptSession(output=create_output(self._view.console.file))  # type: ignore[arg-type]
+            # What was typed before the question was shown is no answer to it.
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)
+            clear_typeahead(session.input)
+            try:
+                answer = await session.prompt_async([("bold ansiyellow", question)], handle_sigint=False)
+            except EOFError:
+                return False
+            except KeyboardInterrupt:
+                raise asyncio.CancelledError from None
+        if answer.strip().lower() in ("a", "always"):
+            self._always.add(call.name)
+        return answer.strip().lower() in ("y", "yes", "a", "always")
+
+
+@contextmanager
+def no_echo() -> Iterator[None]:
+    """Keep what is typed ahead for the next prompt, and out of the reply that is being drawn."""
+    if not sys.stdin.isatty():
+        yield
+        return
+    before, quiet = termios.tcgetattr(sys.stdin), termios.tcgetattr(sys.stdin)
+    quiet[3] &= ~termios.ECHO
+    termios.tcsetattr(sys.stdin, termios.TCSANOW, quiet)
+    try:
+        yield
+    finally:
+        termios.tcsetattr(sys.stdin, termios.TCSANOW, before)
+
+
+class _Commands(Completer):
+    def __init__(self, commands: Mapping[str, str]) -> None:
+        self._commands = commands
+
+    def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterable[Completion]:
+        name, space, rest = document.text_before_cursor.partition(" ")
+        if name.startswith("/") and not space:
+            for command, summary in self._commands.items():
+                if command.startswith(name):
+                    yield Completion(command, -len(name), display_meta=summary)
+        elif name == "/think":
+            yield from (Completion(each, -len(rest)) for each in STRATEGIES if each.startswith(rest))
+        elif name == "/attach":
+            yield from PathCompleter(expanduser=True).get_completions(Document(rest), complete_event)
+
+
+_keys = KeyBindings()
+
+
+@_keys.add("enter")
+def _send(event: KeyPressEvent) -> None:
+    buffer = event.current_buffer
+    if buffer.document.is_cursor_at_the_end and buffer.text.endswith("\\"):
+        buffer.delete_before_cursor()
+        buffer.insert_text("\n")
+    else:
+        buffer.validate_and_handle()
+
+
+@_keys.add("escape", "enter")
+def _new_line(event: KeyPressEvent) -> None:
+    event.current_buffer.insert_text("\n")

@@ -1,0 +1,229 @@
+"""A chat's folder: an ordinary run, with a task for each prompt and a rollout for each reply, undone ones included.
+
+`chat.json` says which of them make up the conversation. It is replaced last, so it never names what is not there.
+"""
+
+import hashlib
+import os
+import shutil
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from platformdirs import user_data_path
+
+from workings.cli.chat.exchange import Exchange, Part
+from workings.cli.chat.session import History
+from workings.errors import UsageError
+from workings.rewards.base import Score
+from workings.runs.annotations import ReplyVerdict, annotations_log
+from workings.runs.files import encode, replacing
+from workings.runs.log import Log, exclusive
+from workings.runs.records import Line, Manifest, Record
+from workings.runs.store import ROLLOUTS, TASKS, Run, write_manifest
+from workings.task import Task
+
+FORMAT_VERSION = 1
+CHAT = "chat.json"
+ATTACHMENTS = "attachments"
+
+_Files = dict[str, Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}$")]]
+"""The digest of each attached file, by name."""
+
+
+class _Version(msgspec.Struct):
+    format_version: int
+
+
+class _Exchange(msgspec.Struct):
+    question: str
+    files: _Files
+    note: str
+    first: int
+    parts: Annotated[list[tuple[int, int]], msgspec.Meta(min_length=1)]
+
+
+class _Chat(_Version):
+    seed: int
+    attempts: int
+    attached: _Files
+    exchanges: list[_Exchange]
+
+
+def home() -> Path:
+    """Where chats and the typing history are kept. Only their owner may read it."""
+    folder = user_data_path("workings") / "chats"
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
+
+
+def new_folder() -> Path:
+    return home() / f"{datetime.now():%Y-%m-%d-%H%M%S}-{os.getpid()}"
+
+
+def latest_folder() -> Path:
+    latest = max(home().glob(f"*/{CHAT}"), key=lambda path: path.stat().st_mtime_ns, default=None)
+    if latest is None:
+        raise UsageError(f"There is no chat to resume in {home()}. If it is elsewhere, name its folder.")
+    return latest.parent
+
+
+def _require_unused(folder: Path) -> None:
+    if (folder / CHAT).exists():
+        raise UsageError(f"{folder} holds a chat already. Go on with it with --resume, or name a new folder.")
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UsageError(f"{folder} is in use. A chat needs a new or empty folder.")
+
+
+@contextmanager
+def claim(folder: Path, resume: bool) -> Iterator[None]:
+    """Be a folder's only writer. One that was made for a chat in which nothing was said is removed."""
+    if not resume:
+        _require_unused(folder)
+    elif not (folder / CHAT).is_file():
+        raise UsageError(f"{folder} is not a saved chat: it has no {CHAT}.")
+    made = not folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    with exclusive(folder, os.O_RDONLY):
+        try:
+            yield
+        finally:
+            if made and not any(folder.iterdir()):
+                folder.rmdir()
+
+
+class Saved:
+    """Writes a chat to a folder that has been claimed."""
+
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self.folder = folder
+        self._manifest = manifest
+        self._tasks: dict[str, int] = {}
+        self._tasks_end = 0
+        self._samples: Counter[int] = Counter()
+        self._rollouts = Log(folder / ROLLOUTS, 0)
+        self._digests: dict[bytes, str] = {}
+
+    @property
+    def exists(self) -> bool:
+        return (self.folder / CHAT).exists()
+
+    def load(self) -> History:
+        """Read the chat, and go on from where its files end."""
+        chat, run = _read(self.folder / CHAT), Run(self.folder)
+        if run.manifest.policy != replace(self._manifest.policy, context=run.manifest.policy.context):
+            was, now = (
+                f"{p.model} ({p.engine}, {p.tool_format})" for p in (run.manifest.policy, self._manifest.policy)
+            )
+            raise UsageError(f"This chat was with {was}, not {now}. Its folder holds one model's replies.")
+        self._manifest = replace(run.manifest, settings=self._manifest.settings)
+        records: dict[tuple[int, int], Record] = {}
+        for position, task in enumerate(run.tasks()):
+            self._tasks[task.id] = position
+            self._tasks_end += len(encode(task)) + 1
+            for record in run.group(position, task).records:
+                records[position, record.sample] = record
+                self._samples[position] = record.sample + 1
+
+        def part(place: tuple[int, int]) -> Part:
+            record = records.get(place)
+            if record is None or record.outcome is None:
+                raise UsageError(f"{self.folder} is damaged: {ROLLOUTS} lacks a reply that {CHAT} names.")
+            return Part(record.outcome, saved_as=place)
+
+        exchanges = [
+            Exchange(each.question, self._load_files(each.files), each.note, each.first, list(map(part, each.parts)))
+            for each in chat.exchanges
+        ]
+        return History(chat.seed, exchanges, self._load_files(chat.attached), chat.attempts)
+
+    def save(self, history: History) -> None:
+        """Write what is new. After a failure, the next call takes up what is left."""
+        if not (history.exchanges or self.exists):
+            return
+        exchanges = [
+            _Exchange(
+                each.question,
+                self._save_files(each.files),
+                each.note,
+                each.first,
+                [part.saved_as or self._add(turn, part) for part in each.parts],
+            )
+            for turn, each in enumerate(history.exchanges, 1)
+        ]
+        samples = max(self._samples.values(), default=1)
+        write_manifest(self.folder, replace(self._manifest, tasks=len(self._tasks), samples=samples))
+        chat = _Chat(FORMAT_VERSION, history.seed, history.attempts, self._save_files(history.attached), exchanges)
+        with replacing(self.folder / CHAT) as draft:
+            draft.write_bytes(encode(chat) + b"\n")
+
+    def copy_to(self, folder: Path) -> None:
+        if folder.resolve().is_relative_to(self.folder.resolve()):
+            raise UsageError("A copy of the chat cannot go inside the chat's own folder.")
+        _require_unused(folder)
+        shutil.copytree(self.folder, folder, dirs_exist_ok=True)
+
+    def rate(self, exchange: Exchange, good: bool) -> None:
+        """Record a person's verdict on a reply that has been saved."""
+        assert exchange.parts[-1].saved_as
+        position, sample = exchange.parts[-1].saved_as
+        run = Run(self.folder)
+        task = next(task for place, task in enumerate(run.tasks()) if place == position)
+        record = next(record for record in run.group(position, task).records if record.sample == sample)
+        with annotations_log(run).writing() as log:
+            log.add(record, ReplyVerdict(source="chat", step=exchange.trajectory.leaf.id, good=good))
+
+    def _add(self, turn: int, part: Part) -> tuple[int, int]:
+        """Replies to the same prompt are samples of one task, so that they can be compared."""
+        root = part.outcome.trajectory.steps[0]
+        task = Task(f"turn-{turn}-{root.origin.group[:8]}", root.inputs)
+        if task.id not in self._tasks:
+            with (self.folder / TASKS).open("ab") as file:
+                file.truncate(self._tasks_end)  # A writer that was killed may have left more.
+                size = file.write(encode(task) + b"\n")
+                file.flush()
+                os.fsync(file.fileno())
+            self._tasks_end += size
+            self._tasks[task.id] = len(self._tasks)
+            write_manifest(self.folder, replace(self._manifest, tasks=len(self._tasks)))
+        position = self._tasks[task.id]
+        sample = self._samples[position]
+        score = None if part.failure is None else Score.unscored(part.failure)
+        with self._rollouts.writing():
+            self._rollouts.append(
+                position, Line.of(position, task, sample, part.outcome, score, tools=self._manifest.tools)
+            )
+        self._samples[position] += 1
+        part.saved_as = position, sample
+        return part.saved_as
+
+    def _save_files(self, files: Mapping[str, bytes]) -> _Files:
+        for data in files.values():
+            if data not in self._digests:
+                digest = hashlib.sha256(data).hexdigest()
+                (self.folder / ATTACHMENTS).mkdir(exist_ok=True)
+                with replacing(self.folder / ATTACHMENTS / digest) as draft:
+                    draft.write_bytes(data)
+                self._digests[data] = digest
+        return {name: self._digests[data] for name, data in files.items()}
+
+    def _load_files(self, digests: _Files) -> dict[str, bytes]:
+        files = {name: (self.folder / ATTACHMENTS / digest).read_bytes() for name, digest in digests.items()}
+        self._digests |= {data: digests[name] for name, data in files.items()}
+        return files
+
+
+def _read(path: Path) -> _Chat:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        version = msgspec.json.decode(text, type=_Version).format_version
+        if version == FORMAT_VERSION:
+            return msgspec.json.decode(text, type=_Chat)
+    except ValueError as error:
+        raise UsageError(f"{path} is damaged: {error}") from error
+    raise UsageError(f"{path} has format version {version}, and this Workings reads version {FORMAT_VERSION}.")
