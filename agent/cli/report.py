@@ -1,6 +1,7 @@
 """`workings report`."""
 
 import json as json_module
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,7 @@ from rich.console import Console
 
 from workings.cli.curve import scaling_view
 from workings.cli.figures import figures_table
+from workings.cli.terminal import printable
 from workings.errors import UsageError
 from workings.runs.report import figures, find_rollout
 from workings.runs.store import Run
@@ -17,7 +19,14 @@ Switch = Annotated[bool, Parameter(negative=())]
 
 
 def report(
-    *runs: Path, json: Switch = False, show: Switch = False, task: str | None = None, sample: int | None = None
+    *runs: Path,
+    json: Switch = False,
+    show: Switch = False,
+    task: str | None = None,
+    sample: int | None = None,
+    html: Path | None = None,
+    detail: int | None = None,
+    tokenizer: str | None = None,
 ) -> None:
     """Show a run's figures and trajectories. The run may still be going.
 
@@ -25,11 +34,21 @@ def report(
         runs: One run's folder, or several to compare.
         json: Print the figures as JSON: an object for one run, and a list for several.
         show: Show one whole trajectory first, a right one that used a tool if there is one.
-        task: Show a trajectory of the task with this id.
+        task: Show a trajectory of the task with this id. With --html, the page holds that task and opens on it.
         sample: Show the trajectory with this sample number.
+        html: Write one page with plots and trajectories to this file. It needs no server and no network.
+        detail: About how many rollouts the page holds in full (2,000). Its figures always cover all.
+        tokenizer: A Hugging Face name or a folder, to spell out the page's tokens. By default, the run's own.
     """
     if not runs:
         raise UsageError("Give the folder of a run: workings report DIR.")
+    if html:
+        if json or show or sample is not None:
+            raise UsageError("--html writes a page, so it does not go with --json, --show or --sample.")
+        _write_page([Run(folder) for folder in runs], html, detail, task, tokenizer)
+        return
+    if detail is not None or tokenizer:
+        raise UsageError("--detail and --tokenizer are for the page: add --html FILE.")
     show = show or task is not None or sample is not None
     if show and json:
         raise UsageError("--json prints only figures. For trajectories as JSON, use: workings export --format messages")
@@ -47,3 +66,12 @@ def report(
     console.print(figures_table(results))
     if scaling := scaling_view(results):
         console.print(scaling)
+
+
+def _write_page(runs: list[Run], out: Path, detail: int | None, task: str | None, tokenizer: str | None) -> None:
+    from workings.runs.viewer.page import DETAIL, write_page
+
+    page = write_page(runs, out, detail=DETAIL if detail is None else detail, task=task, tokenizer=tokenizer)
+    for note in page.notes:
+        print(printable(f"The loss mask has counts and no text: use --tokenizer. {note}"), file=sys.stderr)
+    print(printable(f"Wrote {out}: figures over {page.rollouts:,} rollouts, and {page.shown:,} of them in full."))

@@ -11,3 +11,4 @@ from .report import figures as figures
 from .store import Run as Run
 from .tasks import Layout as Layout
 from .tasks import read_tasks as read_tasks
+from .viewer import write_page as write_page

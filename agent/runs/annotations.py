@@ -4,7 +4,7 @@ Nothing is ever changed in place: of the annotations that one person made of one
 """
 
 from collections.abc import Hashable
-from typing import Literal
+from typing import Literal, TypeVar
 
 import msgspec
 
@@ -18,6 +18,11 @@ class _Annotation(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind"):
     """The command that it was made in."""
     by: str = ""
     """The name that its maker gave, if any."""
+
+    @property
+    def subject(self) -> Hashable:
+        """Tells it from its maker's other annotations of this kind and rollout."""
+        return None
 
 
 class StepMark(msgspec.Struct, frozen=True):
@@ -36,46 +41,37 @@ class StepMarks(_Annotation, frozen=True, tag="steps"):
     done: bool = True
     """False while its maker means to go on. A rollout that was passed over is done, and has no steps."""
 
-    @property
-    def subject(self) -> Hashable:
-        return "steps"
-
 
 class Preference(_Annotation, frozen=True, tag="preference"):
     """Which is better: this rollout, or another of the same task."""
 
     other: int
-    """The other's sample number."""
-    better: Literal["this", "other", "neither"] | None
+    """The other's sample number, which is the higher."""
+    better: Literal["this", "other", "tie", "skipped"] | None
     """`None` takes an earlier choice back."""
 
     @property
     def subject(self) -> Hashable:
-        return "preference", self.other
+        return self.other
 
 
 class ReplyVerdict(_Annotation, frozen=True, tag="verdict"):
-    """Whether one reply was good."""
+    """Whether a rollout's reply was good."""
 
-    step: str
-    """The id of the reply's last step, anywhere in the rollout's tree."""
     good: bool
-
-    @property
-    def subject(self) -> Hashable:
-        return "verdict", self.step
 
 
 Annotation = StepMarks | Preference | ReplyVerdict
+A = TypeVar("A", bound=Annotation)
 
 
 def annotations_log(run: Run) -> SideLog[Annotation]:
     return run.side_log("annotations", Annotation)  # type: ignore[arg-type]
 
 
-def standing(log: SideLog[Annotation], position: int) -> dict[int, list[Annotation]]:
-    """The annotations of one task that count, by sample number."""
+def standing(log: SideLog[Annotation], position: int, kind: type[A]) -> dict[int, list[A]]:
+    """The annotations of one kind that count for a task, by sample number."""
     return {
-        sample: list({(each.by, each.subject): each for each in history}.values())
+        sample: list({(each.by, each.subject): each for each in history if isinstance(each, kind)}.values())
         for sample, history in log.by_sample(position).items()
     }

@@ -1,24 +1,28 @@
 """A run's figures, as plain data that `json.dumps` takes. Showing them is someone else's job."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
 from workings.errors import UsageError
 from workings.rewards.groups import mixed
-from workings.runs.records import Record
+from workings.runs.agreement import Agreement
+from workings.runs.records import Group, Record
 from workings.runs.scaling import Curve
 from workings.runs.store import Run
 from workings.runs.tally import Tally, ratio
 
 
-def figures(run: Run) -> dict[str, Any]:
-    """One pass over the run, in flat memory."""
-    tally, curve = Tally(), Curve(run.manifest.samples)
+def figures(run: Run, watch: Callable[[Group], None] = lambda group: None) -> dict[str, Any]:
+    """One pass over the run, in flat memory. `watch` is shown each group on the way."""
+    tally, curve, agreement = Tally(), Curve(run.manifest.samples), Agreement(run)
     tasks = mixed_groups = 0
     for group in run.groups():
         tasks += 1
         mixed_groups += mixed([record.reward for record in group.records])
         curve.add(group.records)
+        agreement.add(group)
+        watch(group)
         for record in group.records:
             tally.add(record)
     manifest = run.manifest
@@ -34,12 +38,13 @@ def figures(run: Run) -> dict[str, Any]:
         "tasks": tasks,
         "samples": manifest.samples,
         "not_run": manifest.tasks * manifest.samples - tally.rollouts,
-        "damaged_lines": run.rollouts.damaged + run.scores.log.damaged,
+        "damaged_lines": run.rollouts.damaged + run.scores.log.damaged + agreement.damaged,
         "mixed_groups": mixed_groups,
         **tally.figures(),
         "seconds": round(manifest.seconds, 3),
         "tokens_per_second": ratio(tally.totals["tokens"], manifest.seconds),
         "scaling": [asdict(point) for point in curve.points()],
+        **agreement.figures(),
     }
 
 

@@ -1,0 +1,102 @@
+"""A run's figures in words, the same for the terminal and the page."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+Figures = Mapping[str, Any]
+
+
+def percent(share: float | None) -> str:
+    return "n/a" if share is None else f"{share:.1%}"
+
+
+def time_shares(seconds: Mapping[str, float]) -> str:
+    whole = sum(seconds.values()) or 1
+    names = {"model": "model", "tool": "tools", "reward": "rewards"}
+    return ", ".join(f"{names[name]} {part / whole:.0%}" for name, part in seconds.items())
+
+
+def tools_used(tools: Mapping[str, Mapping[str, str]]) -> str:
+    """Each tool with what it said of itself, such as its sandbox."""
+    said = {name: ", ".join(f"{key}: {fact[:40]}" for key, fact in facts.items()) for name, facts in tools.items()}
+    return ", ".join(f"{name} ({facts})" if facts else name for name, facts in said.items()) or "none"
+
+
+def _counts(counts: Mapping[str, int], separator: str = ", ") -> str:
+    return separator.join(f"{count:,} {name}" for name, count in counts.items() if count)
+
+
+def _accuracy(run: Figures) -> str:
+    if run["accuracy"] is None:
+        return "n/a: nothing was scored" + (", as no answers were found (see --answer-column)" * bool(run["ungraded"]))
+    notes = [f"{run['right']:,} of {run['right'] + run['wrong']:,} scored"]
+    notes += [f"{run['model_judged']:,} model-judged"] * bool(run["model_judged"])
+    notes += ["guided by the answer key, so no measure of the model"] * run["guided"]
+    return f"{percent(run['accuracy'])} ({'; '.join(notes)})"
+
+
+def _tokens(run: Figures) -> str:
+    rates = {"a rollout": run["tokens_per_rollout"], "tokens/s": run["tokens_per_second"]}
+    return ", ".join([f"{run['tokens']:,} in all", *(f"{rate:,.1f} {unit}" for unit, rate in rates.items() if rate)])
+
+
+def _labels(labels: Figures) -> str:
+    if not labels["rollouts"]:
+        return ""
+    return (
+        f"{labels['rollouts']:,} rollouts, {labels['with_error']:,} with a bad step. "
+        f"Steps: {labels['good']:,} good and {labels['bad']:,} bad; "
+        f"{labels['measured']:,} measured and {labels['inferred']:,} inferred"
+    )
+
+
+def _people(people: Figures) -> str:
+    kinds = {"steps": people["steps"], "pairs": people["pairs"], "replies": people["replies"]}
+    return "\n".join(f"{kind}: {_counts(counts)}" for kind, counts in kinds.items() if counts)
+
+
+def _agreement(agreement: Figures) -> str:
+    names = {
+        "steps": "steps with their labels",
+        "first_errors": "first errors with the labels'",
+        "pairs": "pairs with their rewards",
+        "replies": "replies with their scores",
+    }
+    return "\n".join(
+        f"{percent(found['agree'] / found['of'])} of {found['of']:,} {names[kind]}"
+        + ("" if found.get("kappa") is None else f" (kappa {found['kappa']:.2f})")
+        for kind, found in agreement.items()
+        if found["of"]
+    )
+
+
+_ROWS: dict[str, Callable[[Figures], str]] = {
+    "Run": lambda run: run["run"],
+    "Model": lambda run: f"{run['model']} ({run['engine']}, {'token-exact' if run['token_exact'] else 'text only'})",
+    "Tools": lambda run: tools_used(run["tools"]),
+    "Strategy": lambda run: run["strategy"],
+    "Rollouts": lambda run: f"{run['rollouts']:,} of {run['tasks']:,} tasks",
+    "Not run": lambda run: _counts({"rollouts": run["not_run"]}),
+    "Accuracy": _accuracy,
+    "Mean reward": lambda run: "" if run["mean_reward"] == run["accuracy"] else f"{run['mean_reward']:.3f}",
+    "Mixed groups": lambda run: f"{run['mixed_groups']:,}" if run["samples"] > 1 else "",
+    "Tool-call rate": lambda run: (
+        f"{percent(run['tool_call_rate'])} of rollouts ({run['calls']:,} calls, {run['tool_errors']:,} errors)"
+    ),
+    "Tokens": _tokens,
+    "Time": lambda run: f"{run['seconds']:,.1f} s: {time_shares(run['time_in'])}",
+    "Stop reasons": lambda run: _counts(run["stop_reasons"]),
+    "Ungraded": lambda run: _counts({"with no answer key": run["ungraded"]}),
+    "Unscored": lambda run: f"{run['unscored']:,}",
+    "Why unscored": lambda run: _counts({f"× {why[:300]}": n for why, n in run["unscored_reasons"].items()}, "\n"),
+    "Step labels": lambda run: _labels(run["labels"]),
+    "Not labelled": lambda run: _counts({f"as {why}": n for why, n in run["labels"]["skipped"].items()}, "\n"),
+    "Annotations": lambda run: _people(run["annotations"]),
+    "Agreement": lambda run: _agreement(run["agreement"]),
+    "Damaged lines": lambda run: _counts({"were skipped": run["damaged_lines"]}),
+}
+
+
+def summary_rows(runs: Sequence[Figures]) -> dict[str, list[str]]:
+    """A cell for each run, by the row's name. A row that is empty for every run is left out."""
+    return {name: cells for name, cell in _ROWS.items() if any(cells := [cell(run) for run in runs])}

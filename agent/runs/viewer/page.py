@@ -1,0 +1,140 @@
+"""Writes the page, one task at a time.
+
+All that comes from a run travels as JSON, which the script shows as text. The page's policy lets only that one script
+and its style sheet run, and lets nothing be fetched.
+"""
+
+import heapq
+import os
+from base64 import b64encode
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from hashlib import sha256
+from importlib.resources import files
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+
+from workings.errors import UsageError
+from workings.runs.files import encode, replacing
+from workings.runs.records import Group
+from workings.runs.report import figures
+from workings.runs.store import Run
+from workings.runs.summary import summary_rows
+from workings.runs.viewer.detail import Details
+from workings.runs.viewer.spread import Spread
+from workings.seeds import derive_seed
+
+if TYPE_CHECKING:
+    from workings.policies.tokenizer import ChatTokenizer
+
+DETAIL = 2000
+_BYTES_A_ROLLOUT = 6000
+"""The room for detail, on average. Long rollouts make the sample smaller, so the page opens as quickly."""
+_SCRIPTS = ("dom", "charts", "overview", "tree", "rollout", "explorer", "main")
+
+
+@dataclass(slots=True)
+class Page:
+    rollouts: int = 0
+    shown: int = 0
+    """Those that the page holds in full."""
+    notes: list[str] = field(default_factory=list)
+    """Why a run's tokens are counted and not spelled out."""
+
+
+def write_page(
+    runs: Sequence[Run],
+    out: str | os.PathLike[str],
+    *,
+    detail: int = DETAIL,
+    task: str | None = None,
+    tokenizer: str | None = None,
+) -> Page:
+    """Figures cover every rollout. An existing file is replaced only once the new one is whole.
+
+    Args:
+        detail: About how many rollouts to hold in full, over all the runs.
+        task: The id of a task that must be among them.
+        tokenizer: A Hugging Face name or a folder, if not each run's own.
+    """
+    path = Path(out)
+    if path.is_dir() or path.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"Cannot write to {path}. Give a file whose name ends in .html.")
+    if detail < 1:
+        raise UsageError(f"detail must be 1 or more, not {detail}.")
+    if task is not None and not any(each.id == task for run in runs for each in run.tasks()):
+        raise UsageError(f"There is no task {task!r}.")
+    page = Page()
+    style, script = _source("page.css"), "\n".join(_source(f"{name}.js") for name in _SCRIPTS)
+    template = jinja2.Environment(autoescape=True).from_string(_source("page.html"))
+    data = _data(runs, page, max(1, detail // len(runs)), task, tokenizer)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        file.writelines(template.generate(style=style, script=script, digest=_digest, data=map(_embed, data)))
+    return page
+
+
+def _data(
+    runs: Sequence[Run], page: Page, detail: int, task: str | None, tokenizer: str | None
+) -> Iterator[tuple[str, bytes]]:
+    """The page's blocks of JSON, each with its kind."""
+    results = []
+    for number, (run, name) in enumerate(zip(runs, _names(runs), strict=True)):
+        spread = Spread()
+        result = figures(run, spread.add) | {"run": name}
+        results.append(result)
+        page.rollouts += result["rollouts"]
+        reader, note = _tokenizer(run, tokenizer, page)
+        details, rollouts, size = Details(run, reader), 0, 0
+        for group in _sample(run, detail, task):
+            described = details.task(group)
+            yield f"task-{number}", (block := encode(described))
+            rollouts, size = rollouts + len(described["rollouts"]), size + len(block)
+            if rollouts >= detail or size >= max(detail, DETAIL // len(runs)) * _BYTES_A_ROLLOUT:
+                break
+        page.shown += rollouts
+        yield "run", encode(result | {"spread": spread.figures(), "vocabulary": details.vocabulary, "no_text": note})
+    yield "page", encode({"summary": list(summary_rows(results).items()), "task": task})
+
+
+def _sample(run: Run, most: int, wanted: str | None) -> Iterator[Group]:
+    """Tasks in an order drawn from their ids, so that the pages of different runs tend to hold the same ones."""
+    begun = ((position, task) for position, task in enumerate(run.tasks()) if run.rollouts.lines(position))
+    drawn = heapq.nsmallest(most, begun, key=lambda each: (each[1].id != wanted, derive_seed(each[1].id)))
+    return (run.group(position, task) for position, task in drawn)
+
+
+def _tokenizer(run: Run, name: str | None, page: Page) -> "tuple[ChatTokenizer | None, str | None]":
+    if not run.manifest.policy.token_exact:
+        return None, None
+    from workings.runs.reading import template_of
+
+    try:
+        return template_of(run, name).tokenizer, None
+    except UsageError as error:
+        if name:
+            raise
+        page.notes.append(str(error))
+        return None, "The tokenizer could not be loaded, so tokens are only counted. Name it with --tokenizer."
+
+
+def _names(runs: Sequence[Run]) -> list[str]:
+    """The least of each folder's path that tells the runs apart, as a page may be passed on."""
+    folders = [run.folder.resolve() for run in runs]
+    shared = os.path.commonpath([folder.parent for folder in folders])
+    return [str(folder.relative_to(shared)) for folder in folders]
+
+
+def _embed(block: tuple[str, bytes]) -> dict[str, Any]:
+    """Only a `<` can end a script element or change how it is read, and JSON has another way to write one."""
+    return {"kind": block[0], "json": block[1].replace(b"<", rb"\u003c").decode()}
+
+
+def _source(name: str) -> str:
+    return files("workings.runs.viewer").joinpath(name).read_text(encoding="utf-8")
+
+
+def _digest(source: str) -> str:
+    return f"sha256-{b64encode(sha256(source.encode()).digest()).decode()}"
