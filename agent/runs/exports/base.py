@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from workings.errors import UsageError
+from workings.runs.annotations import Annotation, annotations_log
 from workings.runs.exports.conversation import Presenter
 from workings.runs.records import Group
 from workings.runs.step_labels import Labels, labels_log
@@ -32,7 +33,9 @@ class Choices:
     best: int | None = None
     """Keep at most this many rollouts of a task: those with the highest reward, and then the fewest tokens."""
     verified: bool = True
-    """For the sft formats, keep only right rollouts."""
+    """For the sft formats, keep only right rollouts. A person's verdict outranks the reward."""
+    source: Literal["all", "human", "automatic"] = "all"
+    """Whose step labels, preferences and verdicts to use: people's, or those of rewards, scorers and rollouts."""
     margin: float = 0.1
     """How far apart a scorer's values must be for two steps of a search to make a pair."""
     advantages: Literal["outcome", "step"] = "outcome"
@@ -63,6 +66,10 @@ class Context:
     @cached_property
     def labels(self) -> SideLog[Labels]:
         return labels_log(self.run)
+
+    @cached_property
+    def annotations(self) -> SideLog[Annotation]:
+        return annotations_log(self.run)
 
     @cached_property
     def presenter(self) -> Presenter:

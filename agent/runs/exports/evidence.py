@@ -4,18 +4,22 @@ Each judgement names its source, which the rows keep.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import cycle, islice
 from statistics import fmean
+from typing import TypeVar
 
 from workings.rewards.groups import advantages
+from workings.runs.annotations import A, Preference, ReplyVerdict, StepMarks, standing
 from workings.runs.exports.base import Context, Selection
 from workings.runs.exports.conversation import paused
 from workings.runs.records import Record
 from workings.runs.tree import all_steps
 from workings.strategies.base import Outcome
 from workings.trace import Step, StopReason
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +28,16 @@ class Mark:
     """The id of the recorded step that this is, or is a paragraph of."""
     text: str
     """As `transcript.step_text` gives it."""
+    good: bool
+    neutral: bool = False
+    """A person found it neither wrong nor of use. It counts as good where a format has no word for that."""
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """On a whole rollout."""
+
+    source: str
     good: bool
 
 
@@ -46,28 +60,84 @@ class Pair:
 
 def markings(record: Record, context: Context) -> Iterator[Marking]:
     """The step labels of a rollout, with the most trusted source first."""
+    for made in _annotations(record, context, StepMarks):
+        if made.done and made.steps:
+            marks = (
+                Mark(each.step, each.text, each.mark != "incorrect", each.mark == "neutral") for each in made.steps
+            )
+            yield Marking(made.credit, tuple(marks))
     labels = context.labels.latest(record)
-    if labels and labels.steps:
+    if labels and labels.steps and context.choices.source != "human":
         yield Marking("rollouts", tuple(Mark(step.step, step.text, step.good) for step in labels.steps))
+
+
+def verdict(record: Record, context: Context) -> Verdict | None:
+    """A person's, or else the reward's."""
+    if made := _annotations(record, context, ReplyVerdict):
+        return Verdict(made[-1].credit, made[-1].good)
+    if record.reward is None or context.choices.source == "human":
+        return None
+    return Verdict("reward", record.status == "right")
+
+
+def why_no_verdict(record: Record, context: Context) -> str:
+    return "that no person judged" if context.choices.source == "human" else record.status
 
 
 def pairs(selection: Selection, context: Context) -> Iterator[Pair]:
     """The preferences within a task. The filters choose the better side only."""
-    yield from _by_reward(selection)
+    chosen = list(_by_people(selection, context))
+    yield from chosen
+    if context.choices.source == "human":
+        return
+    settled = {frozenset((pair.better.id, pair.worse.id)) for pair in chosen}
+    yield from (pair for pair in _by_reward(selection) if {pair.better.id, pair.worse.id} not in settled)
     source = "verifier" if context.run.manifest.guided else "scorer"
     for record in selection.kept.records:
         if record.outcome:
             yield from (Pair(source, *ends) for ends in _siblings(record.outcome, context.choices.margin))
 
 
+def _annotations(record: Record, context: Context, kind: type[A]) -> list[A]:
+    if context.choices.source == "automatic":
+        return []
+    return standing(context.annotations, record.position, kind).get(record.sample, [])
+
+
+def _by_people(selection: Selection, context: Context) -> Iterator[Pair]:
+    """The choices that people made between two rollouts, then their good replies against their bad ones."""
+    found: list[tuple[str, int, int]] = []
+    rated: defaultdict[str, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+    for record in selection.group.records:
+        for made in _annotations(record, context, Preference):
+            if made.better == "this":
+                found.append((made.credit, record.sample, made.other))
+            elif made.better == "other":
+                found.append((made.credit, made.other, record.sample))
+        for said in _annotations(record, context, ReplyVerdict):
+            rated[said.credit][not said.good].append(record.sample)
+    found += [(credit, *samples) for credit, (good, bad) in rated.items() for samples in _matched(good, bad)]
+    if found:
+        leaves = {record.sample: record.trajectory.leaf for record in selection.group.records if record.trajectory}
+        kept = {record.sample for record in selection.kept.records}
+        for credit, better, worse in found:
+            if better in kept and {better, worse} <= leaves.keys():
+                yield Pair(credit, leaves[better], leaves[worse])
+
+
+def _matched(better: Sequence[T], worse: Sequence[T]) -> Iterator[tuple[T, T]]:
+    """Each is used, and the pairs grow only as they do."""
+    return islice(zip(cycle(better), cycle(worse), strict=False), max(len(better), len(worse)))
+
+
 def _by_reward(selection: Selection) -> Iterator[Pair]:
-    """Rollouts above their group's mean against those below it. Each is used, and the pairs grow only as they do."""
+    """Rollouts above their group's mean against those below it."""
     leaves = {record.sample: record.trajectory.leaf for record in selection.group.records if record.trajectory}
     records = [record for record in selection.group.records if record.sample in leaves]
     leads = dict(zip(leaves, advantages([record.reward for record in records]), strict=True))
     better = [leaves[record.sample] for record in selection.kept.records if (leads.get(record.sample) or 0) > 0]
     worse = [leaves[sample] for sample, lead in leads.items() if (lead or 0) < 0]
-    for ends in islice(zip(cycle(better), cycle(worse), strict=False), max(len(better), len(worse))):
+    for ends in _matched(better, worse):
         yield Pair("reward", *ends)
 
 

@@ -3,8 +3,9 @@
 import unicodedata
 
 from workings.rewards.groups import mixed
-from workings.runs.exports.base import Choices, Context
+from workings.runs.exports.base import Context
 from workings.runs.exports.conversation import moves
+from workings.runs.exports.evidence import verdict, why_no_verdict
 from workings.runs.records import Group, Record
 from workings.seeds import derive_seed
 from workings.task import Task
@@ -16,7 +17,7 @@ def keep(group: Group, context: Context, *, verified: bool) -> list[Record]:
     flat = choices.mixed_only and not mixed([record.reward for record in group.records])
     seen: set[tuple[str, ...]] = set()
     for record in group.records:
-        reason = "in groups with no spread" if flat else _reason_to_drop(record, choices, verified)
+        reason = "in groups with no spread" if flat else _reason_to_drop(record, context, verified)
         if not reason and choices.unique and record.trajectory:
             done = tuple(moves(record.trajectory.leaf))
             reason = "duplicates" if done in seen else None
@@ -32,9 +33,13 @@ def keep(group: Group, context: Context, *, verified: bool) -> list[Record]:
     return kept
 
 
-def _reason_to_drop(record: Record, choices: Choices, verified: bool) -> str | None:
-    if verified and record.status != "right":
-        return record.status
+def _reason_to_drop(record: Record, context: Context, verified: bool) -> str | None:
+    choices = context.choices
+    if verified:
+        if (found := verdict(record, context)) is None:
+            return why_no_verdict(record, context)
+        if not found.good:
+            return "wrong" if found.source == "reward" else "called bad by a person"
     if record.reward is None:
         return record.status if choices.min_reward is not None or choices.best else None
     return "below the least reward" if choices.min_reward is not None and record.reward < choices.min_reward else None

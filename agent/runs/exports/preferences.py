@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import accumulate
 
+from workings.runs.annotations import HUMAN
 from workings.runs.exports.base import Context, Format, Row, Selection
 from workings.runs.exports.conversation import moves, paragraphs, paused, whole_turns
-from workings.runs.exports.evidence import Marking, Pair, markings, pairs
+from workings.runs.exports.evidence import Marking, Pair, markings, pairs, verdict, why_no_verdict
 from workings.runs.exports.sft import MESSAGES, spoken, turn_rows
 from workings.seeds import derive_id
 from workings.strategies.transcript import as_exchange, question_text, step_texts
@@ -64,24 +65,26 @@ def _answers(pair: Pair, context: Context) -> Row | str:
 
 
 def _judged_turns(selection: Selection, context: Context) -> Iterator[Row]:
-    right = (record.trajectory for record in selection.group.records if record.status == "right")
+    wholes = {record.sample: found for record in selection.group.records if (found := verdict(record, context))}
+    right = (each.trajectory for each in selection.group.records if each.sample in wholes and wholes[each.sample].good)
     sound = {state for trajectory in right if trajectory for state in _states(trajectory.leaf)}
     for record, trajectory in spoken(selection, context):
         turns, marking = whole_turns(trajectory.leaf), next(markings(record, context), None)
-        if marking:
-            verdicts = list(_marked(turns, marking))
-        elif record.reward is not None:
+        whole = wholes.get(record.sample)
+        if marking and (marking.source.startswith(HUMAN) or not (whole and whole.source.startswith(HUMAN))):
+            source, labels = marking.source, list(_marked(turns, marking))
+        elif whole:
             # A wrong rollout's turn is not to blame if a right rollout took it too.
             blameless = [state in sound for state in _states(trajectory.leaf)]
-            verdicts = [True if record.status == "right" else None if shared else False for shared in blameless]
+            source, labels = whole.source, [True if whole.good else None if shared else False for shared in blameless]
         else:
-            context.left_out[record.status] += 1
+            context.left_out[why_no_verdict(record, context)] += 1
             continue
-        for step, verdict, row in zip(turns, verdicts, turn_rows(record, trajectory, context), strict=True):
-            if verdict is None or (verdict and _cut_short(step)):
+        for step, label, row in zip(turns, labels, turn_rows(record, trajectory, context), strict=True):
+            if label is None or (label and _cut_short(step)):
                 context.left_out["turns with no verdict of their own"] += 1
             else:
-                yield row | {"label": verdict, "source": marking.source if marking else "reward"}
+                yield row | {"label": label, "source": source}
 
 
 def _states(leaf: Step) -> list[str]:

@@ -20,7 +20,7 @@ def _rows(layout: Layout, selection: Selection, context: Context) -> Iterator[Ro
     for record, trajectory in spoken(selection, context):
         rows = [(layout(record.task, question_text(trajectory.leaf), each), each) for each in markings(record, context)]
         if not rows:
-            context.left_out["with no step labels (see workings label)"] += 1
+            context.left_out["with no step labels (see workings label and workings annotate)"] += 1
         for row, marking in rows:
             if isinstance(row, str):
                 context.left_out[row] += 1
@@ -71,7 +71,7 @@ def _prm800k(task: Task, question: str, marking: Marking) -> Row:
     """As in that data set's second phase, a solution ends at its first bad step."""
     label = _Label(steps=[], finish_reason="solution")
     for mark in marking.marks:
-        rated = _Completion(text=mark.text, rating=1 if mark.good else -1, flagged=False)
+        rated = _Completion(text=mark.text, rating=0 if mark.neutral else 1 if mark.good else -1, flagged=False)
         label["steps"].append(
             _Step(completions=[rated], human_completion=None, chosen_completion=0 if mark.good else None)
         )

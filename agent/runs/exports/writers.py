@@ -4,6 +4,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from pathlib import Path
+from types import UnionType
 from typing import Any, get_args, get_origin, get_type_hints, is_typeddict
 
 from workings.runs.exports.base import Columns, Row
@@ -83,6 +84,8 @@ def _arrow_type(kind: Any, objects: Any) -> Any:
 
     if get_origin(kind) is list:
         return pyarrow.list_(_arrow_type(get_args(kind)[0], objects))
+    if isinstance(kind, UnionType):
+        return _arrow_type(get_args(kind)[0], objects)
     if is_typeddict(kind):
         return pyarrow.struct({name: _arrow_type(each, objects) for name, each in get_type_hints(kind).items()})
     scalars = {str: pyarrow.string(), int: pyarrow.int64(), float: pyarrow.float64(), bool: pyarrow.bool_()}
