@@ -36,6 +36,10 @@ class Workspace:
         except ToolError as error:
             observation = Observation(str(error), error=True)
         except Exception as error:
+            from langgraph.errors import GraphBubbleUp  # Slow to import, and the tools alone do not need it.
+
+            if isinstance(error, GraphBubbleUp):  # An interrupt or a command, for the graph around us.
+                raise
             observation = Observation(f"{type(error).__name__}: {error}", error=True)
         return _readable(observation)
 
