@@ -15,6 +15,8 @@ COMMANDS = {
     "grade": "Score outputs that you already have, or score a run again.",
     "audit": "Check that a run can be trusted.",
     "label": "Label each step of a run by rolling out from it.",
+    "annotate": "Mark a run's steps, or pick the better of two answers, by keystroke.",
+    "train": "Train a policy (sft, dpo, grpo) or a scorer (orm, prm).",
     "index": "Index documents for the search tool.",
     "apis": "List, search, show and call the APIs of a catalog.",
     "doctor": "Check Docker, confinement, the GPU, the extras and a server.",

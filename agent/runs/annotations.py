@@ -11,6 +11,7 @@ import msgspec
 from workings.runs.store import Run, SideLog
 
 Mark = Literal["correct", "neutral", "incorrect"]
+HUMAN = "human"
 
 
 class _Annotation(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind"):
@@ -18,6 +19,11 @@ class _Annotation(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind"):
     """The command that it was made in."""
     by: str = ""
     """The name that its maker gave, if any."""
+
+    @property
+    def credit(self) -> str:
+        """Its source, as exported rows give it."""
+        return ":".join(filter(None, (HUMAN, self.source, self.by)))
 
     @property
     def subject(self) -> Hashable:
