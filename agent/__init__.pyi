@@ -20,3 +20,5 @@ from .trace import StopReason as StopReason
 from .trace import ToolCall as ToolCall
 from .trace import Trajectory as Trajectory
 from .trace import Turn as Turn
+from .node import as_graph as as_graph
+from .subagent import as_tool as as_tool

@@ -6,7 +6,8 @@ from typing import Any, TypeVar, overload
 
 from workings import streaming
 from workings.blocking import run_blocking
-from workings.branch import Branch, Prompt, as_messages
+from workings.branch import Branch, as_messages
+from workings.branch import Prompt as Prompt
 from workings.closing import Closing
 from workings.errors import UsageError
 from workings.events import Listener
@@ -127,17 +128,21 @@ class Agent(Closing):
 
     async def resume(self, step: Step, *, seed: int | None = None, tools: Sequence[Tool] | None = None) -> Branch:
         """A branch at a recorded step, with the tools' state rebuilt by replay. It may raise `ReplayDiverged`."""
-        mine = await self.toolbox.tools() if tools is None else {tool.name: tool for tool in tools}
-        if missing := [spec.name for spec in step.origin.tools if spec.name not in mine]:
-            raise UsageError(f"The episode had tools that this agent lacks: {', '.join(missing)}.")
-        named = {spec.name: mine[spec.name] for spec in step.origin.tools}
-        branch = self._branch(step, named, secrets.randbits(31) if seed is None else seed)
+        branch = await self.at(step, seed=seed, tools=tools)
         try:
             await branch.replay(step.path())
         except BaseException:
             await branch.close()
             raise
         return branch
+
+    async def at(self, step: Step, *, seed: int | None = None, tools: Sequence[Tool] | None = None) -> Branch:
+        """A branch at a recorded step, whose tools hold no state yet."""
+        mine = await self.toolbox.tools() if tools is None else {tool.name: tool for tool in tools}
+        if missing := [spec.name for spec in step.origin.tools if spec.name not in mine]:
+            raise UsageError(f"The episode had tools that this agent lacks: {', '.join(missing)}.")
+        named = {spec.name: mine[spec.name] for spec in step.origin.tools}
+        return self._branch(step, named, secrets.randbits(31) if seed is None else seed)
 
     def _branch(self, step: Step, tools: dict[str, Tool], seed: int) -> Branch:
         workspace = Workspace(tools, step.origin.seed)

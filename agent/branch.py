@@ -53,13 +53,10 @@ class Branch:
         """
         if self.done or steps == 0:
             return self.trajectory
-        budget = self.budget
+        episode = self.episode(listener)
         if tokens is not None:
             limit = tokens + sampled_tokens(self.step.reply())
-            budget = replace(budget, tokens=min(limit, budget.tokens or limit))
-        episode = Episode(
-            self.step, self.policy, self.sampling, budget, self.workspace, self.seed, self.approve, listener
-        )
+            episode.budget = replace(self.budget, tokens=min(limit, self.budget.tokens or limit))
         episode.paragraphs, episode.steps_wanted = paragraphs, steps or float("inf")
         try:
             await advance(episode)
@@ -70,6 +67,12 @@ class Branch:
         finally:
             self.step = episode.leaf
         return self.trajectory
+
+    def episode(self, listener: Listener | None = None) -> Episode:
+        """What `think` and `act` work with, from this step on."""
+        return Episode(
+            self.step, self.policy, self.sampling, self.budget, self.workspace, self.seed, self.approve, listener
+        )
 
     def say(self, prompt: Prompt) -> None:
         """Add a user's message, which starts a new budget."""

@@ -1,6 +1,8 @@
 """`Conversation`: one episode that a user keeps adding to, so that the tools' state lasts from turn to turn."""
 
 import asyncio
+import weakref
+from collections.abc import Callable
 from typing import TypeVar, overload
 
 from workings import streaming
@@ -34,6 +36,7 @@ class Conversation(Closing):
         self._branch: Branch | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._turn = asyncio.Lock()
+        self._release: Callable[[], object] = lambda: None
 
     @overload
     def run(self, prompt: Prompt, *, listener: Listener | None = None) -> Trajectory: ...
@@ -61,7 +64,7 @@ class Conversation(Closing):
 
     async def _reply(self, prompt: Prompt, listener: Listener | None, output: type[T] | None = None) -> Trajectory:
         wanted = Output(output) if output else None
-        await self._move_here()
+        self._move_here()
         async with self._turn:
             branch = await self._hear(wanted.ask(prompt) if wanted else prompt)
             try:
@@ -70,28 +73,36 @@ class Conversation(Closing):
                 self.trajectory = branch.trajectory
 
     async def _hear(self, prompt: Prompt) -> Branch:
-        if self.trajectory is None:
-            self._branch = await self.agent.start(prompt, seed=self._seed)
-        else:
-            self._branch = self._branch or await self.agent.resume(self.trajectory.leaf, seed=self._seed)
-            self._branch.say(prompt)
+        if self._branch is None:
+            if self.trajectory is None:
+                return self._hold(await self.agent.start(prompt, seed=self._seed))
+            self._branch = self._hold(await self.agent.resume(self.trajectory.leaf, seed=self._seed))
+        self._branch.say(prompt)
         return self._branch
 
-    async def _move_here(self) -> None:
-        """Live state belongs to the loop that opened it, so what another loop holds is closed there."""
-        before, here = self._loop, asyncio.get_running_loop()
-        if before is here:
-            return
-        if before and before.is_running():
+    def _hold(self, branch: Branch) -> Branch:
+        """Keep a branch until this conversation closes, moves to another loop, or is garbage."""
+        self._branch = branch
+        self._release = finalizer = weakref.finalize(self, _close_on, asyncio.get_running_loop(), branch)
+        finalizer.atexit = False
+        return branch
+
+    def _move_here(self) -> None:
+        """Live state belongs to the loop that opened it."""
+        if self._loop is not (here := asyncio.get_running_loop()):
             if self._turn.locked():
                 raise UsageError("This conversation is in the middle of a turn on another event loop.")
-            if self._branch:
-                asyncio.run_coroutine_threadsafe(self._branch.close(), before)
-        self._branch, self._loop, self._turn = None, here, asyncio.Lock()
+            self._release()
+            self._branch, self._loop, self._turn = None, here, asyncio.Lock()
 
     async def aclose(self) -> None:
-        await self._move_here()
+        self._move_here()
         async with self._turn:
             branch, self._branch = self._branch, None
             if branch:
                 await branch.close()
+
+
+def _close_on(loop: asyncio.AbstractEventLoop, branch: Branch) -> None:
+    if loop.is_running():
+        asyncio.run_coroutine_threadsafe(branch.close(), loop)

@@ -7,7 +7,7 @@ reason, and a failure of a server or sandbox is raised. Every call that is recor
 import asyncio
 import inspect
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any, TypedDict
@@ -22,7 +22,7 @@ from workings.errors import ContextOverflow, UsageError
 from workings.events import Event, Listener, StepFinished, ToolFinished, ToolStarted
 from workings.policies.base import Policy, Request, Sampling
 from workings.seeds import derive_seed
-from workings.tools.base import Observation
+from workings.tools.base import Observation, Tool
 from workings.tools.schema import SchemaTool
 from workings.tools.workspace import Workspace
 from workings.trace import Step, StopReason, ToolCall, Turn
@@ -191,13 +191,18 @@ def _ending(turn: Turn, workspace: Workspace) -> StopReason | None:
 async def _refusal(call: ToolCall, episode: Episode) -> Observation | None:
     if call.error:
         return Observation(call.error, error=True, ran=False)
-    tool = episode.workspace.tools.get(call.name)
-    if tool is None or not tool.needs_approval(call.arguments):
-        return None
-    allowed = episode.approve(call) if episode.approve else False
-    if await allowed if inspect.isawaitable(allowed) else allowed:
-        return None
-    return _not_run("it has side effects, and was not approved")
+    if needs_approval(call, episode.workspace.tools) and not await approved(call, episode.approve):
+        return _not_run("it has side effects, and was not approved")
+    return None
+
+
+def needs_approval(call: ToolCall, tools: Mapping[str, Tool]) -> bool:
+    return not call.error and call.name in tools and tools[call.name].needs_approval(call.arguments)
+
+
+async def approved(call: ToolCall, approve: Approver | None) -> bool:
+    allowed = approve(call) if approve else False
+    return await allowed if inspect.isawaitable(allowed) else allowed
 
 
 def _not_run(why: str) -> Observation:
