@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TREE ?= build/tree
 
-.PHONY: install demo test lint types layers tree check clean
+.PHONY: install demo test bench lint types layers tree check clean
 
 install: .venv/.dev
 
@@ -27,6 +27,18 @@ demo: .venv/.demo
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses logical --maxprocesses 4 $(ARGS)
+
+build/peers/.ready: pyproject.toml benchmarks/peers.txt
+	$(PYTHON) -m venv build/peers
+	build/peers/bin/pip install --quiet -r benchmarks/peers.txt psutil -e .
+	touch $@
+
+bench: .venv/.dev build/peers/.ready
+	build/peers/bin/python -m benchmarks.sandbox
+	$(BIN)/python -m benchmarks.loop --peers build/peers/bin/python
+	for name in turns embedded maths code_rewards retrieval search batch viewer; do \
+		$(BIN)/python -m benchmarks.$$name || exit; \
+	done
 
 check: lint types layers
 

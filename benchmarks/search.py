@@ -137,7 +137,7 @@ async def forking(tool):
 async def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["labels", "search", "fork"])
-    parser.add_argument("--tasks", type=int, default=50)
+    parser.add_argument("--tasks", type=int, default=40)
     options = parser.parse_args()
     async with open_sandbox(preload=()) as sandbox:
         tool = python(sandbox)
