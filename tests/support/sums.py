@@ -49,7 +49,7 @@ def add_labels(run, verdicts=((True, True), (False, False), (True, False))):
 def save_tiny_model(folder, tokenizer):
     from support.tiny_models import tiny_model
 
-    shape = {"hidden_size": 32, "num_hidden_layers": 1, "max_position_embeddings": 2048, "initializer_range": 0.02}
+    shape = {"hidden_size": 32, "num_hidden_layers": 1, "max_position_embeddings": 2048}
     model = tiny_model(vocab_size=len(tokenizer), pad_token_id=None, eos_token_id=tokenizer.eos_token_id, **shape)
     model.save_pretrained(folder)
     return folder

@@ -1,0 +1,123 @@
+"""`workings train`."""
+
+import os
+from dataclasses import replace
+from typing import Annotated
+
+from cyclopts import App, Parameter
+
+from workings import training as methods
+from workings.blocking import run_blocking
+from workings.cli.options import (
+    AgentOptions,
+    Config,
+    ModelOptions,
+    Options,
+    RewardOptions,
+    flags,
+    from_environment_and_file,
+)
+from workings.cli.sources import Sources
+from workings.cli.terminal import printable
+from workings.errors import UsageError
+from workings.runs.tasks import Layout
+from workings.strategies.settings import StrategySettings
+from workings.training.settings import Online, Trained, Training
+
+train = App(name="train", config=from_environment_and_file)
+
+Settings = Annotated[Training, flags("Training")]
+
+
+@train.command
+def sft(data: str, *, training: Settings, config: Config = None) -> None:
+    """Imitate verified trajectories. The same command resumes.
+
+    Args:
+        data: A run's folder, or a file exported as sft or sft-turns.
+    """
+    _tell(methods.train_sft(data, training), "sequences", "--model")
+
+
+@train.command
+def dpo(data: str, *, training: Settings, config: Config = None) -> None:
+    """Prefer the better turn where two trajectories part. The same command resumes.
+
+    Args:
+        data: A run's folder, or a file exported as dpo.
+    """
+    _tell(methods.train_dpo(data, training), "pairs", "--model")
+
+
+@train.command
+def orm(data: str, *, training: Settings, config: Config = None) -> None:
+    """Train a scorer of whole answers. The same command resumes.
+
+    Args:
+        data: A run's folder, or a file exported as reward.
+    """
+    _tell(methods.train_orm(data, training), "pairs", "--scorer")
+
+
+@train.command
+def prm(data: str, *, training: Settings, config: Config = None) -> None:
+    """Train a scorer of steps. The same command resumes.
+
+    Args:
+        data: A labelled run's folder, or a file exported as prm.
+    """
+    _tell(methods.train_prm(data, training), "solutions", "--scorer")
+
+
+@train.command
+def grpo(
+    tasks: str,
+    *,
+    training: Settings,
+    online: Annotated[Online | None, flags("GRPO")] = None,
+    scorer: Annotated[str | None, Parameter(group="GRPO")] = None,
+    held_out: Annotated[str | None, Parameter(group="GRPO")] = None,
+    layout: Annotated[Layout | None, flags("Tasks")] = None,
+    agent: AgentOptions | None = None,
+    sources: Sources | None = None,
+    rewards: RewardOptions | None = None,
+    config: Config = None,
+) -> None:
+    """Learn from rollouts of the current weights, with tools and verifiers. The same command resumes.
+
+    Args:
+        tasks: A file of tasks, or a Hugging Face data set's name or folder.
+        scorer: A PRM or an ORM whose value is added to the reward: a checkpoint, or file.py:name.
+        held_out: Tasks that are only scored, before, during and after training.
+    """
+    if scorer == "verifier":
+        raise UsageError("The verifier's verdict is the reward already. --scorer takes a checkpoint or file.py:name.")
+    os.environ.setdefault("TRL_EXPERIMENTAL_SILENCE", "1")
+    options = Options(agent=agent or AgentOptions(), sources=sources or Sources(), rewards=rewards or RewardOptions())
+    record = options.as_json()
+    if not options.agent.agent:  # Only a judge as the scorer loads it.
+        options = replace(options, model=ModelOptions(model=training.model))
+    if scorer:  # Built as for a search, which names scorers in the same way.
+        options = replace(options, strategy=StrategySettings(strategy="beam", scorer=scorer))
+    kit = options.build()
+    try:
+        trained = methods.train_grpo(
+            kit.agent,
+            tasks,
+            training,
+            online,
+            rewards=kit.grader,
+            scorer=getattr(kit.strategy, "scorer", None),
+            held_out=held_out,
+            layout=layout,
+            identity={"tools": record["agent"]["tools"], "rewards": record["rewards"], "scorer": scorer},
+        )
+    finally:
+        run_blocking(kit.aclose())
+    _tell(trained, "tasks", "--model")
+
+
+def _tell(trained: Trained, unit: str, flag: str) -> None:
+    for reason, count in trained.left_out.items():
+        print(f"Left out {count:,}: {reason}.")
+    print(printable(f"Trained on {trained.examples:,} {unit}. Use it with: {flag} {trained.folder}"))

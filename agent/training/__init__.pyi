@@ -1,0 +1,9 @@
+from .offline import train_dpo as train_dpo
+from .offline import train_orm as train_orm
+from .offline import train_prm as train_prm
+from .offline import train_sft as train_sft
+from .online import train_grpo as train_grpo
+from .rollouts import Rollouts as Rollouts
+from .settings import Online as Online
+from .settings import Trained as Trained
+from .settings import Training as Training

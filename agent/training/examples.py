@@ -1,0 +1,154 @@
+"""Exported rows as the token ids that a model is trained on.
+
+They are built by the code that builds its prompts when it runs, so that it learns on what it will read. Only its own
+messages carry loss, and an example is never cut short.
+"""
+
+import json
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from workings.errors import UsageError
+from workings.policies.formats.base import END_THINK, THINK
+from workings.policies.messages import tidy
+from workings.policies.template import ChatTemplate
+from workings.runs.exports.base import Row
+from workings.runs.exports.conversation import writes_calls
+from workings.runs.exports.sft import IGNORED
+from workings.strategies.transcript import encode_steps
+from workings.tools.base import ToolSpec
+from workings.trace import Message
+
+Example = dict[str, list[int]]
+Tools = tuple[ToolSpec, ...]
+
+_QUESTION: Message = {"role": "user", "content": "?"}
+
+
+class Chats:
+    """Examples for a policy, in its own template and format, whichever model wrote the rows."""
+
+    def __init__(self, template: ChatTemplate) -> None:
+        self._template = template
+
+    def imitation(self, row: Row) -> Iterator[Example]:
+        """A row of `sft` or `sft-turns`. Its sampled ids are used if this model would have read the same prompt."""
+        if row.get("label") is False:
+            raise UsageError("it is labelled bad, so it is nothing to imitate")
+        if "completion" in row:
+            given = len(prompt := _messages(row, "prompt"))
+            messages = prompt + _messages(row, "completion")
+        else:
+            messages, given = _messages(row, "messages"), row.get("given") or 1
+        tools, ids = _tools(row), row.get("input_ids")
+        if ids and row.get("labels"):
+            opening = list(self._template.render(messages[:given], tools))
+            if ids[: len(opening)] == opening:
+                yield {"input_ids": ids, "labels": row["labels"]}
+                return
+        yield from self._sequences(messages, given, tools)
+
+    def preference(self, row: Row) -> Iterator[Example]:
+        tools = _tools(row)
+        example = {"prompt_ids": list(self._template.render(_messages(row, "prompt"), tools))}
+        for side in ("chosen", "rejected"):
+            first, *more = _messages(row, side)
+            if more or first["role"] != "assistant":
+                raise UsageError(f"{side} must be one message of the assistant, or tool output would carry loss")
+            example[f"{side}_ids"] = self._reply(first, tools)
+        yield example
+
+    def _sequences(self, messages: list[Message], given: int, tools: Tools) -> Iterator[Example]:
+        """Turns share a sequence for as long as each prompt continues the one before."""
+        ids: list[int] = []
+        labels: list[int] = []
+        for at in (at for at in range(given, len(messages)) if messages[at]["role"] == "assistant"):
+            prompt, reply = list(self._template.render(messages[:at], tools)), self._reply(messages[at], tools)
+            if prompt[: len(ids)] != ids:
+                yield {"input_ids": ids, "labels": labels}
+                labels = []
+            ids, labels = prompt + reply, labels + [IGNORED] * (len(prompt) - len(labels)) + reply
+        if not ids:
+            raise UsageError("it has no message of the assistant")
+        yield {"input_ids": ids, "labels": labels}
+
+    def _reply(self, message: Message, tools: Tools) -> list[int]:
+        """What the model would sample to write a message, through its end-of-turn token."""
+        template, tokenizer = self._template, self._template.tokenizer
+        message = tidy(message) if self._native else template.format.flatten([message], tools)[0]
+        message = tokenizer.escape(message)
+        opening = tokenizer.render([_QUESTION], None)
+        whole = tokenizer.render([_QUESTION, message], None, reply=False)
+        if whole.startswith(opening) and (message.get("reasoning_content") or "").strip() in whole:
+            written = whole[len(opening) :]
+        elif message.get("tool_calls"):
+            raise UsageError("the model's template cannot write this message as a reply. Try another --tool-format")
+        else:  # The template drops or rewrites thinking, so the message is taken as it stands.
+            written = _inline(message, opening) + self._ending
+        ids = list(tokenizer.encode(written))
+        return ids[: max((at + 1 for at, id in enumerate(ids) if id in template.stop_ids), default=len(ids))]
+
+    @cached_property
+    def _native(self) -> bool:
+        return writes_calls(self._template)
+
+    @cached_property
+    def _ending(self) -> str:
+        said = {"role": "assistant", "content": "stand-in"}
+        return self._template.tokenizer.render([_QUESTION, said], None, reply=False).rpartition("stand-in")[2]
+
+
+def _inline(message: Message, opening: str) -> str:
+    opened, thought, content = opening.rstrip().endswith(THINK), message.get("reasoning_content"), message["content"]
+    if END_THINK in content or not (opened or thought):
+        return str(content)
+    return f"{'' if opened else THINK + chr(10)}{thought or ''}\n{END_THINK}\n\n{content}"
+
+
+def judged_answers(tokenizer: Any, row: Row) -> Iterator[Example]:
+    """A row of `reward`, as `CheckpointScorer` gives it to an ORM."""
+    prompt = _messages(row, "prompt") if row.get("prompt") else []
+    yield {
+        f"{side}_ids": tokenizer.apply_chat_template(prompt + _messages(row, side), return_dict=False)
+        for side in ("chosen", "rejected")
+    }
+
+
+def judged_steps(tokenizer: Any, row: Row) -> Iterator[Example]:
+    """A row of `prm`, as `CheckpointScorer` gives it to a PRM, with each label where the verdict is read."""
+    question, steps, verdicts = row.get("prompt"), row.get("completions"), row.get("labels")
+    if not (isinstance(steps, list) and steps and all(isinstance(text, str) for text in (question, *steps))):
+        raise UsageError("it needs a prompt and completions, as text")
+    if not isinstance(verdicts, list) or len(verdicts) != len(steps) or any(each not in (0, 1) for each in verdicts):
+        raise UsageError("it needs labels: true or false for each completion")
+    ids, positions = encode_steps(tokenizer, str(question), steps)
+    by_position = dict(zip(positions, map(int, verdicts), strict=True))
+    yield {"input_ids": ids, "labels": [by_position.get(at, IGNORED) for at in range(len(ids))]}
+
+
+def _objects(value: Any) -> list[Any]:
+    """Parquet holds each object as JSON text, and TRL allows that for a whole list of tools."""
+    try:
+        return [json.loads(each) if isinstance(each, str) else each for each in _parsed(value) or ()]
+    except (TypeError, ValueError):
+        return [None]
+
+
+def _parsed(value: Any) -> Any:
+    return json.loads(value) if isinstance(value, str) else value
+
+
+def _messages(row: Row, column: str) -> list[Message]:
+    messages = _objects(row.get(column))
+    if not messages or not all(isinstance(each, dict) and "role" in each for each in messages):
+        raise UsageError(f"it needs {column}, a list of chat messages")
+    return messages
+
+
+def _tools(row: Row) -> Tools:
+    try:
+        functions = [each.get("function", each) for each in _objects(row.get("tools"))]
+        return tuple(ToolSpec(f["name"], f.get("description") or "", f.get("parameters") or {}) for f in functions)
+    except (AttributeError, KeyError):
+        raise UsageError("its tools must be a list of function schemas") from None

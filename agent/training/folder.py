@@ -1,0 +1,85 @@
+"""A training job's folder. It holds a loadable model only once the job is finished, and is never shared by two jobs."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from workings.errors import UsageError
+from workings.runs.files import encode, replacing
+
+FORMAT_VERSION = 1
+RECORD = "training.json"
+_LOCK = ".lock"
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.checkpoints = path / "checkpoints"
+        self._record = path / RECORD
+        self._job: dict[str, Any] = {}
+        if path.exists() and not self._record.exists() and (path.is_file() or {*path.iterdir()} - {path / _LOCK}):
+            raise UsageError(f"{path} holds something other than a training job. Give another --out.")
+
+    @contextmanager
+    def claim(self, job: dict[str, Any]) -> Iterator[list[dict[str, Any]] | None]:
+        """Hold the folder for a job, which must be the one that began there. Gives its log if it is finished."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        self._job = json.loads(encode(job))
+        try:
+            held = FileLock(self.path / _LOCK, timeout=0).acquire()
+        except Timeout:
+            raise UsageError(f"Another process is training in {self.path}.") from None
+        with held:
+            before = self._read()
+            if before.get("log") is None and not self.last_checkpoint():
+                self._write(None)  # Nothing was learned here yet, so a mended command may start afresh.
+            elif changed := [name for name, value in self._job.items() if before["job"].get(name) != value]:
+                raise UsageError(
+                    f"{self.path} was trained with another {', '.join(changed)}. "
+                    "Repeat that command to resume it, or give another --out."
+                )
+            yield before.get("log")
+
+    def last_checkpoint(self) -> str | None:
+        """A trainer writes its state last, so a checkpoint whose state cannot be read was cut short."""
+        states = self.checkpoints.glob("checkpoint-*/trainer_state.json")
+        for state in sorted(states, key=lambda state: -int(state.parent.name.rpartition("-")[2])):
+            try:
+                json.loads(state.read_bytes())
+            except ValueError:
+                continue
+            return str(state.parent)
+        return None
+
+    @contextmanager
+    def finishing(self, log: list[dict[str, Any]]) -> Iterator[Path]:
+        """Gives a place to save the model in. Its configuration, without which nothing loads it, is moved in last."""
+        draft = self.checkpoints / "final"
+        shutil.rmtree(draft, ignore_errors=True)
+        yield draft
+        for part in sorted(draft.iterdir(), key=lambda part: part.name == "config.json"):
+            shutil.rmtree(self.path / part.name, ignore_errors=True)
+            part.replace(self.path / part.name)
+        self._write(log)
+        shutil.rmtree(self.checkpoints)
+
+    def _read(self) -> dict[str, Any]:
+        if not self._record.exists():
+            return {"job": {}}
+        try:
+            record = dict(json.loads(self._record.read_text(encoding="utf-8-sig")))
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"{self._record} is damaged: {error}") from error
+        if record.get("format_version") != FORMAT_VERSION:
+            raise UsageError(f"{self._record} is not of format version {FORMAT_VERSION}, which this Workings reads.")
+        return record
+
+    def _write(self, log: list[dict[str, Any]] | None) -> None:
+        with replacing(self._record) as draft:
+            draft.write_bytes(encode({"format_version": FORMAT_VERSION, "job": self._job, "log": log}) + b"\n")

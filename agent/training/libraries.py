@@ -1,0 +1,18 @@
+"""The training libraries, imported with their telemetry off. The rest of this package takes them from here."""
+
+from workings.errors import missing_extra
+
+try:
+    import datasets
+    import huggingface_hub.constants
+    import peft
+    import torch
+    import transformers
+    import trl
+except ImportError as error:
+    raise missing_extra("Training", "train") from error
+
+# Each of TRL's trainers reports itself to the Hub when it is made. The variable for this is read only on import.
+huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
+
+__all__ = ["datasets", "peft", "torch", "transformers", "trl"]

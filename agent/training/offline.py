@@ -1,0 +1,68 @@
+"""Training on a finished run or its export: SFT and DPO for a policy, and the two kinds of reward model."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from workings.policies.formats import get_format
+from workings.policies.template import ChatTemplate
+from workings.policies.tokenizer import ChatTokenizer
+from workings.runs.exports.base import Row
+from workings.training.data import Source, read_examples
+from workings.training.examples import Chats, Example, judged_answers, judged_steps
+from workings.training.job import Job
+from workings.training.libraries import transformers, trl
+from workings.training.settings import Trained, Training
+
+
+def train_sft(data: Source, training: Training) -> Trained:
+    """Imitate a run's right rollouts, or the rows of an `sft` or `sft-turns` file."""
+    job = Job("sft", training)
+    arguments = job.configuration(trl.SFTConfig, max_length=None, dataset_kwargs={"skip_prepare_dataset": True})
+    return _train(job, data, "sft", _chats(job).imitation, partial(trl.SFTTrainer, args=arguments))
+
+
+def train_dpo(data: Source, training: Training) -> Trained:
+    """Prefer the better turn of each pair, from a run or a `dpo` file."""
+    job = Job("dpo", training)
+    arguments = job.configuration(trl.DPOConfig, max_length=None)
+    return _train(job, data, "dpo", _chats(job).preference, partial(_TokenDPOTrainer, args=arguments))
+
+
+def train_orm(data: Source, training: Training) -> Trained:
+    """A scorer of whole answers, from a run or a `reward` file."""
+    job = Job("orm", training)
+    # Pairs fix only differences. Centred on 0, the scores keep their order through the scorer's sigmoid.
+    arguments = job.configuration(trl.RewardConfig, max_length=None, center_rewards_coefficient=0.01)
+    make = partial(judged_answers, job.tokenizer)
+    return _train(job, data, "reward", make, partial(trl.RewardTrainer, args=arguments))
+
+
+def train_prm(data: Source, training: Training) -> Trained:
+    """A scorer of steps, from a labelled run or a `prm` file."""
+    job = Job("prm", training)
+    arguments = job.configuration(transformers.TrainingArguments)
+    collator = transformers.DataCollatorForTokenClassification(job.tokenizer)
+    job.tokenizer.padding_side = "right"  # Positions must count from the first token, as they do when it scores.
+    make = partial(judged_steps, job.tokenizer)
+    return _train(job, data, "prm", make, partial(transformers.Trainer, args=arguments, data_collator=collator))
+
+
+def _chats(job: Job) -> Chats:
+    name = job.training.tool_format
+    return Chats(ChatTemplate(ChatTokenizer.load(job.training.model), get_format(name) if name else None))
+
+
+def _train(job: Job, source: Source, format: str, make: Callable[[Row], Iterator[Example]], trainer: Any) -> Trained:
+    data = read_examples(source, format, make, job.max_length)
+    log = job.run(
+        lambda: trainer(model=job.model(), train_dataset=data.examples, processing_class=job.tokenizer),
+        data=data.digest,
+    )
+    return Trained(job.folder.path, len(data.examples), data.left_out, log)
+
+
+class _TokenDPOTrainer(trl.DPOTrainer):  # type: ignore[misc,name-defined]
+    def _prepare_dataset(self, dataset: Any, *_: Any, **__: Any) -> Any:
+        """TRL would tokenize text again, and read a control token in a tool's output as a real one."""
+        return dataset

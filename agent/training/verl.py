@@ -1,0 +1,144 @@
+"""An agent loop for verl: our graph, tools and verifiers, sampling from verl's rollout servers.
+
+List it in the file that `actor_rollout_ref.rollout.agent.agent_loop_config_path` names:
+
+    - name: workings
+      _target_: workings.training.verl.WorkingsLoop
+      agent: my_agent.py:agent
+"""
+
+import secrets
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+from uuid import uuid4
+
+import msgspec
+from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopMetrics, AgentLoopOutput
+
+from workings.agent import Agent
+from workings.errors import ContextOverflow, InfrastructureError, UsageError
+from workings.policies.base import EngineInfo, Generation, Sampling, TokenRequest
+from workings.rewards.grader import Grader
+from workings.rewards.loading import load
+from workings.task import Task
+from workings.tools import calculator, python
+from workings.training.appending import AppendingPolicy, AppendingTemplate
+from workings.training.episodes import Environment
+
+
+class WorkingsLoop(AgentLoopBase):  # type: ignore[misc]
+    """verl makes one for each rollout. Its rows come from `workings export --format verl`.
+
+    Args:
+        agent: `file.py:name` of an `Agent`, or a function that makes one, for its tools, system message and budgets.
+            By default the tools are `python` and `calculator`.
+        rewards: As `--reward` takes them.
+    """
+
+    def __init__(
+        self,
+        *args: Any,
+        agent: str | None = None,
+        rewards: Sequence[str] = (),
+        tool_format: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self._environment = _environment(agent, (rewards,) if isinstance(rewards, str) else tuple(rewards))
+        self._template = _template(self.tokenizer, tool_format)
+
+    async def run(self, sampling_params: dict[str, Any], **kwargs: Any) -> AgentLoopOutput:
+        """verl has no place for an unscored rollout, so a failure that outlasts its retries is raised, never a 0."""
+        if not (stored := (kwargs.get("extra_info") or {}).get("task")):
+            raise UsageError("The row has no extra_info.task. Make the data with: workings export --format verl.")
+        task, limits = msgspec.json.decode(stored, type=Task), self.rollout_config
+        sampling = replace(
+            self._environment.agent.sampling,
+            temperature=sampling_params["temperature"],
+            top_p=sampling_params["top_p"],
+            top_k=max(0, sampling_params["top_k"]),
+        )
+        engine = _Servers(self.server_manager, sampling_params, self._template, limits)
+        policy = AppendingPolicy(engine, self._template)
+        episode = await self._environment.play(task, policy, sampling, secrets.randbits(31))
+        if episode is None:
+            raise InfrastructureError(f"Nothing was sampled for the task {task.id}.")
+        return AgentLoopOutput(
+            prompt_ids=episode.prompt_ids,
+            response_ids=episode.completion_ids,
+            response_mask=episode.mask,
+            response_logprobs=episode.logprobs if sampling_params.get("logprobs") else None,
+            reward_score=episode.reward,
+            num_turns=2 * episode.turns,
+            metrics=AgentLoopMetrics(generate_sequences=engine.seconds),
+            extra_fields={**engine.extra_fields, "turn_scores": [], "tool_rewards": []},
+        )
+
+
+@cache
+def _environment(spec: str | None, rewards: tuple[str, ...]) -> Environment:
+    """One for each of verl's workers, so that its rollouts share a sandbox."""
+    found = load(spec) if spec else Agent(tools=[python(), calculator])
+    agent = found() if callable(found) else found
+    if not isinstance(agent, Agent):
+        raise UsageError(f"{spec} gives a {type(agent).__name__}, not an Agent.")
+    return Environment(agent, Grader(rewards))
+
+
+@cache
+def _template(tokenizer: Any, tool_format: str | None) -> AppendingTemplate:
+    return AppendingTemplate.of(tokenizer, None, tool_format)
+
+
+class _Servers:
+    """The engine of one rollout. It ends an episode where verl would otherwise cut the sequence."""
+
+    def __init__(self, manager: Any, sampling_params: dict[str, Any], template: AppendingTemplate, limits: Any) -> None:
+        self.seconds = 0.0
+        self.extra_fields: dict[str, Any] = {}
+        self._manager, self._params, self._tokenizer, self._limits = (
+            manager,
+            sampling_params,
+            template.tokenizer,
+            limits,
+        )
+        self._id = uuid4().hex  # verl sends the requests of one id to one server, whose cache then holds the prefix.
+        self._end: int | None = None
+
+    async def generate(self, request: TokenRequest) -> Generation:
+        if self._end is None:
+            if len(request.prompt) > self._limits.prompt_length:
+                raise UsageError(f"A prompt has {len(request.prompt)} tokens with its tools. Raise max_prompt_length.")
+            self._end = len(request.prompt) + self._limits.response_length
+        room = self._end - len(request.prompt)
+        if room < 1:
+            raise ContextOverflow("The response is at max_response_length.")
+        limit = min(room, request.sampling.max_tokens)
+        # The one spelling that verl's vLLM and SGLang servers both take.
+        params = self._params | {"max_tokens": limit, "logprobs": True, "stop_token_ids": sorted(request.stop_ids)}
+        if request.stop_strings:
+            params["stop"] = list(request.stop_strings)
+        started = time.monotonic()
+        output = await self._manager.generate(self._id, prompt_ids=list(request.prompt), sampling_params=params)
+        self.seconds += time.monotonic() - started
+        if output.stop_reason in ("aborted", "abort") or not output.token_ids:
+            raise InfrastructureError("verl's server gave up on a request.")
+        self._note(output.extra_fields)
+        ids, text = tuple(output.token_ids), self._tokenizer.decode(output.token_ids)
+        # verl reports a stop and a limit alike.
+        stopped = ids[-1] in request.stop_ids or any(stop in text for stop in request.stop_strings) or len(ids) < limit
+        logprobs = tuple(output.log_probs) if len(output.log_probs or ()) == len(ids) else None
+        return Generation(ids, logprobs, "stop" if stopped else "length")
+
+    def _note(self, fields: dict[str, Any]) -> None:
+        """verl tracks the oldest and the newest weights that a rollout was sampled from."""
+        self.extra_fields = fields | {k: v for k, v in self.extra_fields.items() if k == "min_global_steps"}
+
+    async def describe(self, sampling: Sampling) -> EngineInfo:
+        return EngineInfo("verl", "verl", "sampled", self._limits.prompt_length + self._limits.response_length)
+
+    async def aclose(self) -> None:
+        pass
