@@ -1,5 +1,6 @@
 """The `workings` command: a table of subcommands, each imported only when it is run."""
 
+import io
 import sys
 
 from cyclopts import App
@@ -29,6 +30,8 @@ for name, summary in COMMANDS.items():
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. What a user can mend is one message and status 2, with no traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(arguments)
     except BrokenPipeError:
