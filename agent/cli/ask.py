@@ -45,7 +45,7 @@ def answer(
         seed: Makes the answer repeatable.
     """
     text = "\n\n".join(filter(None, (" ".join(question).strip(), _piped())))
-    if not text:
+    if not text.strip():
         raise UsageError('Give a question, as in workings ask "What is 2 ** 100?", or pipe one in.')
     for_a_person = sys.stdout.isatty() and not as_json
     view = View(Console() if for_a_person else Console(stderr=True, quiet=not sys.stderr.isatty()))

@@ -8,6 +8,7 @@ import re
 import select
 import struct
 import subprocess
+import sys
 import termios
 import time
 from contextlib import suppress
@@ -63,7 +64,7 @@ class Terminal:
             stdout=screen,
             stderr=screen,
             cwd=cwd,
-            env=os.environ | settings,
+            env=os.environ | settings | {"PYTHONPATH": os.pathsep.join(sys.path)},
             start_new_session=True,
             preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
         )
@@ -90,7 +91,7 @@ class Terminal:
     def expect(self, text):
         """Colours may come between its characters."""
         pattern = re.compile(rb"(?:\x1b\[[\d;]*m)*".join(re.escape(each.encode()) for each in text))
-        deadline = time.monotonic() + 120
+        deadline = time.monotonic() + 60
         while not (found := pattern.search(self.raw, self._seen)):
             alive = self.process.poll() is None
             if select.select([self._keys], [], [], 0.2)[0]:

@@ -71,7 +71,7 @@ def prompt_for(exchanges: Sequence[Exchange]) -> list[Message]:
     *earlier, last = exchanges
     shown = [*(each for each in earlier[last.first :] if each.reply()), last]
     messages = [message for each in shown for message in each.messages()]
-    unseen = [name for each in earlier if not any(each is one for one in shown) for name in each.files]
+    unseen = [name for turn, each in enumerate(earlier) for name in each.files if turn < last.first or not each.reply()]
     notes = ["[Earlier messages were dropped to fit the context.]"] if last.first else []
     notes += [files_note(unseen)] if unseen else []
     messages[0] = messages[0] | {"content": "\n\n".join([*notes, messages[0]["content"]])}

@@ -1,6 +1,8 @@
 """What the person types: messages with history and completion, and answers to requests for approval."""
 
 import asyncio
+import io
+import signal
 import sys
 import termios
 from collections.abc import Iterable, Iterator, Mapping
@@ -17,6 +19,7 @@ from prompt_toolkit.output import create_output
 
 from workings.cli.chat.view import View
 from workings.cli.terminal import printable
+from workings.errors import UsageError
 from workings.strategies.settings import STRATEGIES
 from workings.trace import ToolCall
 
@@ -36,13 +39,13 @@ class Keyboard:
                 multiline=True,
                 reserve_space_for_menu=4,
             )
+        elif isinstance(sys.stdin, io.TextIOWrapper):
+            sys.stdin.reconfigure(encoding="utf-8-sig", errors="strict", newline=None)
 
     async def read(self, view: View, draft: str = "") -> str | None:
         """The next message, which is empty after Ctrl-C. `None` at the end of the input."""
         if self._session is None:
-            line = sys.stdin.readline()
-            view.say(f"› {line.rstrip()}", "bold")
-            return line.strip() if line else None
+            return _piped_line(view)
         try:
             return (await self._session.prompt_async(default=draft, handle_sigint=False)).strip()
         except KeyboardInterrupt:
@@ -51,6 +54,17 @@ class Keyboard:
             return ""
         except EOFError:
             return None
+
+
+def _piped_line(view: View) -> str | None:
+    try:
+        line = sys.stdin.readline()
+    except UnicodeDecodeError:
+        raise UsageError("What was piped in is not UTF-8 text.") from None
+    if not line:
+        return None
+    view.say(f"› {line.strip()}", "bold")
+    return line.strip()
 
 
 class Approvals:
@@ -75,7 +89,9 @@ class Approvals:
             except EOFError:
                 return False
             except KeyboardInterrupt:
-                raise asyncio.CancelledError from None
+                # The prompt took Ctrl-C as a key. As a signal, it cancels the turn, and this wait with it.
+                signal.raise_signal(signal.SIGINT)
+                return await asyncio.Future[bool]()
         if answer.strip().lower() in ("a", "always"):
             self._always.add(call.name)
         return answer.strip().lower() in ("y", "yes", "a", "always")

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
+from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
@@ -122,10 +123,11 @@ class Saved:
             )
             raise UsageError(f"This chat was with {was}, not {now}. Its folder holds one model's replies.")
         self._manifest = replace(run.manifest, settings=self._manifest.settings)
+        with (self.folder / TASKS).open("rb") as file:
+            self._tasks_end = sum(map(len, islice(file, run.manifest.tasks)))
         records: dict[tuple[int, int], Record] = {}
         for position, task in enumerate(run.tasks()):
             self._tasks[task.id] = position
-            self._tasks_end += len(encode(task)) + 1
             for record in run.group(position, task).records:
                 records[position, record.sample] = record
                 self._samples[position] = record.sample + 1
@@ -173,10 +175,10 @@ class Saved:
         assert exchange.parts[-1].saved_as
         position, sample = exchange.parts[-1].saved_as
         run = Run(self.folder)
-        task = next(task for place, task in enumerate(run.tasks()) if place == position)
+        task = next(islice(run.tasks(), position, None))
         record = next(record for record in run.group(position, task).records if record.sample == sample)
         with annotations_log(run).writing() as log:
-            log.add(record, ReplyVerdict(source="chat", step=exchange.trajectory.leaf.id, good=good))
+            log.add(record, ReplyVerdict(source="chat", good=good))
 
     def _add(self, turn: int, part: Part) -> tuple[int, int]:
         """Replies to the same prompt are samples of one task, so that they can be compared."""

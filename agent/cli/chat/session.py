@@ -14,6 +14,7 @@ from workings.cli.chat.exchange import Exchange, Part, files_note, later_half, p
 from workings.cli.chat.state import State
 from workings.errors import UsageError
 from workings.events import Event, Listener, StepFinished, TextDelta, ToolFinished, ToolStarted
+from workings.runs.files import encodable
 from workings.seeds import derive_seed
 from workings.strategies.base import Outcome, Strategy
 from workings.strategies.single import React
@@ -85,7 +86,7 @@ class Chat:
         previous = next((each for each in reversed(history.exchanges) if each.reply()), None)
         notes = [files_note(list(history.attached))] if history.attached else []
         notes += [_STATE_NOTE] if self._state_in_doubt else []
-        exchange = Exchange(question, history.attached, "\n".join(notes), previous.first if previous else 0)
+        exchange = Exchange(encodable(question), history.attached, "\n".join(notes), previous.first if previous else 0)
         history.exchanges.append(exchange)
         history.attached, self._state_in_doubt = {}, False
         try:

@@ -41,7 +41,7 @@ class View:
         self.console = console
         self._text = ""
         self._thinking = False
-        self._calls_shown: set[str] = set()
+        self._calls_shown: list[ToolCall] = []
         self._spinner = Spinner("dots", style="cyan")
         self._activity = ""
         self._started = 0.0
@@ -102,8 +102,8 @@ class View:
     def show_call(self, call: ToolCall) -> None:
         """The whole of it, once, whether or not approval is asked first."""
         self._flush()
-        if call.id not in self._calls_shown:
-            self._calls_shown.add(call.id)
+        if not any(call is shown for shown in self._calls_shown):
+            self._calls_shown.append(call)
             self.console.print(*panels(Turn("", "", calls=(call,)).as_message()))
 
     def summarise(self, exchange: Exchange, context: int | None) -> None:

@@ -1,0 +1,89 @@
+import json
+
+import pytest
+
+from support import read_jsonl
+from workings.cli.chat.opening import ChatOptions
+from workings.cli.chat.saved import claim
+from workings.cli.options import AgentOptions
+from workings.errors import UsageError
+from workings.runs import Run, export, figures
+from workings.runs.annotations import annotations_log
+
+
+async def test_a_resumed_chat_has_its_state_and_repeats_no_side_effect(start, server, tmp_path):
+    (tmp_path / "n.txt").write_text("20")
+    person = await start(tools="python,send", allow_side_effects=True)
+    await person("/attach n.txt", "run x = int(open('n.txt').read())", "run x = 0", "/undo", "send out.txt")
+    (tmp_path / "n.txt").write_text("22")
+    await person("/attach n.txt", "/save copy")
+    (tmp_path / "n.txt").unlink()
+
+    resumed = await start("copy", tools="python,send", allow_side_effects=True)
+    assert "could not be rebuilt" not in resumed.read()
+    assert "It gave: 42" in await resumed("run x + int(open('n.txt').read())")
+    assert "It was sent." in server.requests[-1].text and "x = 0" not in server.requests[-1].text
+    assert "cannot be taken back" in await resumed("/undo", "/undo")
+    assert (tmp_path / "out.txt").read_text() == "sent\n"
+
+    options = ChatOptions(agent=AgentOptions(max_steps=3)).over(Run(resumed.folder))
+    assert (options.model.base_url, options.agent.sandbox, options.agent.max_steps) == ((server.url,), "local", 3)
+    assert not options.agent.allow_side_effects
+
+
+async def test_a_replay_that_differs_is_told_to_the_person_and_the_model(start, server):
+    await (await start())("run import os; os.urandom(8).hex()", "run x = 7")
+    resumed = await start()
+    assert "could not be rebuilt exactly" in resumed.read()
+    assert "It gave: 7" in await resumed("run x")
+    assert "could not be fully restored" in server.requests[-1].text
+
+
+async def test_a_chat_is_a_run_with_its_verdicts(start, tmp_path):
+    person = await start(tools="none")
+    with pytest.raises(UsageError, match="no reply"):
+        await person("/good")
+    await person("say one", "seed", "/bad", "/retry", "/good")
+    run = Run(person.folder)
+    records = list(run.records())
+    verdicts = [annotations_log(run).latest(record) for record in records]
+    assert [each and (each.good, each.source) for each in verdicts] == [None, (False, "chat"), (True, "chat")]
+    assert export(run, "sft", tmp_path / "sft.jsonl").rows == 1
+    export(run, "dpo", tmp_path / "pairs.jsonl")
+    [pair] = read_jsonl(tmp_path / "pairs.jsonl")
+    assert pair["chosen"][0]["content"] == records[2].trajectory.answer != pair["rejected"][0]["content"]
+    export(run, "messages", tmp_path / "rows.jsonl")
+    assert [len(row["messages"]) for row in read_jsonl(tmp_path / "rows.jsonl")] == [2, 4, 4]
+    assert figures(run)["rollouts"] == 3
+
+
+async def test_what_a_killed_writer_left_is_dropped(start):
+    person = await start(tools="none")
+    await person("say é one")
+    for name in ("tasks.jsonl", "rollouts.jsonl"):
+        with (person.folder / name).open("a") as file:
+            file.write('{"id": "torn')
+    await (await start(tools="none"))("say two", "/retry")
+    assert [record.trajectory.answer for record in Run(person.folder).records()] == ["é one", "two", "two"]
+
+
+async def test_a_folder_that_cannot_be_resumed_says_why(start, tmp_path):
+    person = await start(tools="none")
+    await person("say one")
+    with pytest.raises(UsageError, match="one model's replies"):
+        await start(tools="none", model="another")
+    with claim(person.folder, resume=True), pytest.raises(UsageError, match="Another process"):
+        claim(person.folder, resume=True).__enter__()
+    for folder, resume, message in [
+        (person.folder, False, "--resume"),
+        (tmp_path, False, "in use"),
+        (tmp_path, True, "not a saved chat"),
+    ]:
+        with pytest.raises(UsageError, match=message), claim(folder, resume):
+            pass
+    path = person.folder / "chat.json"
+    whole = json.loads(path.read_text())
+    for change, message in [({"format_version": 2}, "version 2"), ({"attached": {"a": "../run.json"}}, "damaged")]:
+        path.write_text(json.dumps(whole | change))
+        with pytest.raises(UsageError, match=message):
+            await start(tools="none")
