@@ -7,8 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
+from workings.rewards.maths import looks_like_maths
+from workings.rewards.maths.forms import Form, read
 from workings.rewards.maths.latex import normalise
-from workings.rewards.maths.numbers import TooLarge, evaluate, plain_numerals
+from workings.rewards.maths.numbers import TooLarge, evaluate
+from workings.rewards.text import words
 from workings.runs.records import Record
 
 MAX_SAMPLES = 256
@@ -75,12 +78,10 @@ class Curve:
     def add(self, records: Sequence[Record]) -> None:
         scored = [record for record in records if record.status in ("right", "wrong")][:MAX_SAMPLES]
         right = sum(record.status == "right" for record in scored)
-        rivals = [r.score.answer for r in scored if r.status == "wrong" and r.score and r.score.answer]
-        camps = Counter(map(_camp, rivals)) if right else {}
-        majorities = majority_at_each_k(len(scored), right, tuple(sorted(camps.values())))
+        camps = _camps(scored) if right else []
         for k in (k for k in self._ks if k <= len(scored)):
             self._passes[k].add(pass_at_k(len(scored), right, k))
-            self._majorities[k].add(majorities[k])
+            self._majorities[k].add(sum(share * wins[k] for share, wins in camps))
             self._tokens[k] += k * sum(record.usage.tokens for record in scored) / len(scored)
 
     def points(self) -> list[Point]:
@@ -90,15 +91,44 @@ class Curve:
         ]
 
 
+def _camps(scored: Sequence[Record]) -> list[tuple[float, tuple[float, ...]]]:
+    """For each camp with a right answer: the share of it that is right, and its chance to win a vote of k.
+
+    The key has no say in who votes together. Pooling all right answers would let different right programs outvote
+    equally different wrong ones.
+    """
+    verdicts: defaultdict[Hashable, list[bool]] = defaultdict(list)
+    for record in scored:
+        answer = record.score.answer if record.score else None
+        if answer or record.status == "right":
+            verdicts[_camp(answer or "")].append(record.status == "right")
+    sizes = Counter(map(len, verdicts.values()))
+
+    def wins(size: int) -> tuple[float, ...]:
+        return majority_at_each_k(len(scored), size, tuple(sorted((sizes - Counter([size])).elements())))
+
+    return [(sum(camp) / len(camp), wins(len(camp))) for camp in verdicts.values() if any(camp)]
+
+
 @lru_cache(maxsize=4096)
 def _camp(answer: str) -> Hashable:
-    """Wrong answers vote together if they have one value, as 1/2 and 0.5 do, or else one spelling."""
-    if len(answer) <= _MAX_FORMULA:
-        answer = normalise(answer)
-        with suppress(TooLarge, RecursionError):
-            if (number := evaluate(plain_numerals(answer))) is not None:
-                return number.value
-    return answer.casefold()
+    """Answers vote together if they have one value, as 1/2 and 0.5 do, or else one spelling."""
+    if len(answer) > _MAX_FORMULA or "\n" in answer:
+        return answer.strip()
+    with suppress(TooLarge, RecursionError):
+        if looks_like_maths(answer):
+            return _value(read(normalise(answer)))
+    return " ".join(words(answer)) or answer
+
+
+def _value(form: Form) -> Hashable:
+    values = [_value(item) for item in form.items]
+    if form.kind in ("list", "set", "union"):
+        return next(iter(values)) if len(set(values)) == 1 else frozenset(values)
+    if values:
+        return form.shape, *values
+    number = evaluate(form.text)
+    return form.text.replace(" ", "") if number is None else number.value
 
 
 def pass_at_k(samples: int, right: int, k: int) -> float:
@@ -107,7 +137,7 @@ def pass_at_k(samples: int, right: int, k: int) -> float:
 
 @lru_cache(maxsize=4096)
 def majority_at_each_k(samples: int, right: int, rivals: tuple[int, ...]) -> tuple[float, ...]:
-    """maj@k by k from 0. `rivals` are the sizes of the wrong answers' camps, and the remaining samples abstain."""
+    """By k from 0, the chance that a camp of `right` samples beats camps of the sizes `rivals`. The rest abstain."""
     if not rivals:
         return tuple(pass_at_k(samples, right, k) for k in range(samples + 1))
     import numpy as np

@@ -6,7 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from workings.runs.scaling import Mean, majority_at_each_k, pass_at_k
+from support.answers import answered, task_of
+from support.runs import write_run
+from workings.rewards.base import Score
+from workings.runs.scaling import Curve, Mean, majority_at_each_k, pass_at_k
 
 
 def vote(answers):
@@ -32,3 +35,21 @@ def test_the_interval_of_single_samples_is_wilsons(right, low, high):
         values.add(float(index < right))
     estimate = values.estimate()
     assert (estimate.mean, estimate.low, estimate.high) == pytest.approx((right / 10, low, high), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "majority"),
+    [
+        (["def f(x):\n  return x * x", "def f(x):\n  return x**2"], ["def f(x):\n  return x", "pass"], 0.5),
+        (["Paris", "Lutetia"], ["Rome", "rome."], 0),
+        (["18", r"\$18.00", r"x = 18 \text{ eggs}"], ["0.5", r"\frac12"], 1),
+        (["1, 2", "2,1"], ["(1, 2)"], 1),
+        (["Yes"], ["Yes", None], 0.5),
+    ],
+)
+def test_the_key_has_no_say_in_which_answers_vote_together(tmp_path, right, wrong, majority):
+    scores = [Score.of(verdict, answer, "") for verdict, said in ((True, right), (False, wrong)) for answer in said]
+    run = write_run(tmp_path, [(task_of("?"), [(answered("?"), score) for score in scores])])
+    curve = Curve(len(scores))
+    curve.add(list(run.records()))
+    assert curve.points()[-1].maj_at_k.mean == pytest.approx(majority)
