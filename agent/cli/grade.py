@@ -116,6 +116,8 @@ async def _run(folder: Path, given: RewardOptions, sandbox: str | None, image: s
     print(
         f"Before: {_tally(summary.before)}.\nNow: {_tally(summary.after)}.\nRewards that changed: {summary.changed:,}."
     )
+    if summary.labels_withdrawn:
+        print(f"Step labels withdrawn: those of {summary.labels_withdrawn:,} rollouts. `workings label` redoes them.")
     if summary.first_failure:
         _say(f"The first that is unscored: {summary.first_failure}")
     return UNSCORED_STATUS if summary.first_failure else 0

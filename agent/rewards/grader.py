@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from workings import sandboxes
@@ -17,6 +18,7 @@ from workings.rewards.base import Score, Verifier
 from workings.rewards.function import FunctionVerifier
 from workings.rewards.loading import explain, load
 from workings.rewards.registry import VERIFIERS, Means, verifier_for
+from workings.seeds import derive_id
 from workings.task import Task
 from workings.tools.resource import Resource
 from workings.trace import StopReason, Trajectory
@@ -39,6 +41,8 @@ class _Term:
     weight: float = 1.0
     shaping: bool = False
     spec: str = ""
+    digest: str = ""
+    """Of the file that the spec names, so that an edited reward is another reward."""
 
 
 class Grader:
@@ -63,7 +67,10 @@ class Grader:
 
     def describe(self) -> list[dict[str, Any]]:
         """The rewards and their weights, as JSON for a run's record."""
-        return [{"reward": term.spec, "weight": term.weight} for term in self._terms]
+        return [
+            {"reward": term.spec, "weight": term.weight} | ({"file_digest": term.digest} if term.digest else {})
+            for term in self._terms
+        ]
 
     def instruction(self, task: Task) -> str:
         """What to tell the model about the form of its answer."""
@@ -111,10 +118,13 @@ class Grader:
         if entry := VERIFIERS.get(name):
             if colon and not entry.argument:
                 raise UsageError(f"The reward {name} takes nothing after a colon. For a weight, write {name}=0.5.")
-            return _Term(name, entry.make(replace(self._means, argument=argument)), entry.weight, entry.shaping, spec)
+            verifier = entry.make(replace(self._means, argument=argument))
+            digest = _digest(argument) if "FILE" in entry.argument else ""
+            return _Term(name, verifier, entry.weight, entry.shaping, spec, digest)
         if not colon:
             raise UsageError(f"There is no reward {spec!r}. Give file.py:name or one of: auto, {', '.join(VERIFIERS)}.")
-        return replace(_own(load(spec), spec.rpartition(":")[2]), spec=spec)
+        source, _, name = spec.rpartition(":")
+        return replace(_own(load(spec), name), spec=spec, digest=_digest(source))
 
     def _parts(self, task: Task) -> dict[str, tuple[float, Verifier]]:
         """Each reward's weight and verifier under a name of its own, or nothing for an ungraded task."""
@@ -135,6 +145,11 @@ class Grader:
                 raise UsageError(f"There is no verifier {name!r}. A task can name: {', '.join(known)}.")
             self._built_in.setdefault(name, VERIFIERS[name].make(self._means))
         return self._built_in[name]
+
+
+def _digest(source: str) -> str:
+    path = Path(source).expanduser()
+    return derive_id(repr(path.read_bytes().splitlines())) if path.is_file() else ""
 
 
 def _weighted(rewards: Rewards) -> Iterable[tuple[Reward, float | None]]:

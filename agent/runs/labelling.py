@@ -3,9 +3,11 @@
 Each rollout starts from a fork of the interpreter as it was at that step. The key only scores how rollouts end.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack
+from itertools import takewhile
 from typing import Literal
 
 from workings.agent import Agent
@@ -17,7 +19,7 @@ from workings.strategies.base import Outcome
 from workings.strategies.search import require_repeatable
 from workings.strategies.transcript import step_text
 from workings.tools.base import Tool
-from workings.trace import Step, Trajectory, sampled_tokens
+from workings.trace import Step, StopReason, Trajectory, sampled_tokens
 
 
 class Labeller:
@@ -43,6 +45,8 @@ class Labeller:
         for outcome in outcomes:
             self._trajectories.append(outcome.trajectory)
             for leaf, start in _unselected(outcome):
+                if _cut_by_strategy(leaf, agent):
+                    continue
                 path = leaf.path()
                 first = next(index for index, step in enumerate(path) if step.id == start)
                 for state in list(_states(path))[first:]:
@@ -148,6 +152,17 @@ def _unselected(outcome: Outcome) -> Iterator[tuple[Step, str]]:
     if not outcome.searched:
         yield outcome.trajectory.leaf, _opening(outcome.trajectory.leaf).id
     yield from ((leaf, outcome.rollouts[leaf.id]) for leaf in outcome.others if leaf.id in outcome.rollouts)
+
+
+def _cut_by_strategy(leaf: Step, agent: Agent) -> bool:
+    """Whether a rollout ran out of tokens short of the agent's own limits. It then says nothing about its steps."""
+    reply = leaf.reply()
+    message = takewhile(lambda step: step.turn and step.turn.finish in ("length", "pause"), reversed(reply))
+    return (
+        leaf.stop_reason is StopReason.MAX_TOKENS
+        and sampled_tokens(message) < agent.sampling.max_tokens
+        and sampled_tokens(reply) < (agent.budget.tokens or math.inf)
+    )
 
 
 def _states(path: Iterable[Step]) -> Iterator[str]:

@@ -15,12 +15,14 @@ from workings.rewards.grader import Grader, Rewards
 from workings.runs.batch import open_pool
 from workings.runs.labelling import Labeller
 from workings.runs.pool import Job, Kit, Limits, Pool
-from workings.runs.records import Group, Record
+from workings.runs.records import Group, Manifest, Record
 from workings.runs.rollout import declared_tools, verdict_on
 from workings.runs.scheduler import work_through
 from workings.runs.step_labels import Labels, LabelTally, Method, labels_log
 from workings.runs.store import Run, SideLog
 from workings.trace import Trajectory
+
+_UNSOLVED = "the policy never solved its task"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +53,7 @@ async def label_run(
             labelled, wanted = log.by_sample(group.position), []
             for record in group.records[: how.samples]:
                 newest = labelled[record.sample][-1] if record.sample in labelled else None
-                if newest and (newest.method, newest.rollouts) == (how.method, how.rollouts):
+                if newest and _stands(newest, group, how):
                     tally.add(newest)
                 elif record.reward is not None:
                     wanted.append(record)
@@ -60,12 +62,18 @@ async def label_run(
 
     with log.writing():
         await pool.open()
-        await pool.start(partial(_check_model, run.manifest.policy.model))
+        await pool.start(partial(_check_kit, run.manifest))
         if failure := await work_through(pool, works()):
             raise InfrastructureError(f"Labelling stopped, because every attempt is failing: {failure}")
     if not tally.rollouts and not tally.failed:
         raise UsageError(f"{run.folder} has no scored rollouts to label.")
     return tally
+
+
+def _stands(labels: Labels, group: Group, how: Labelling) -> bool:
+    """Whether stored labels need no redoing. A sample that was added since may have solved the task."""
+    solved_since = labels.skipped == _UNSOLVED and any(record.status == "right" for record in group.records)
+    return (labels.method, labels.rollouts) == (how.method, how.rollouts) and not solved_since
 
 
 @dataclass(eq=False)
@@ -96,10 +104,16 @@ class _Task:
         self.progress(self.tally)
 
 
-async def _check_model(recorded: str, kit: Kit) -> None:
+async def _check_kit(manifest: Manifest, kit: Kit) -> None:
     model = (await kit.agent.policy.describe(kit.agent.sampling)).model
-    if model != recorded:
-        raise UsageError(f"The run was made by {recorded}, so {model} cannot continue its steps.")
+    if model != manifest.policy.model:
+        raise UsageError(f"The run was made by {manifest.policy.model}, so {model} cannot continue its steps.")
+    rewards = kit.grader.describe()
+    if (recorded := manifest.fixed.get("rewards", rewards)) != rewards:
+        raise UsageError(
+            f"The run was scored by {recorded}, and labels would come from {rewards}. "
+            "Give the run's own rewards, or score it again with `workings grade` first."
+        )
 
 
 async def _label_group(group: Group, wanted: list[Record], how: Labelling, kit: Kit) -> list[Labels]:
@@ -118,7 +132,7 @@ async def _label_group(group: Group, wanted: list[Record], how: Labelling, kit: 
         except ReplayDiverged:
             return diverged
 
-    none = Labels(how.method, how.rollouts, skipped="the policy never solved its task")
+    none = Labels(how.method, how.rollouts, skipped=_UNSOLVED)
     diverged = replace(none, skipped="its calls gave other results when replayed")
     tools = declared_tools(group.task)
     labeller = Labeller(kit.agent, outcomes, is_right, method=how.method, rollouts=how.rollouts, tools=tools)

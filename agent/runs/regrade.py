@@ -15,6 +15,7 @@ from workings.runs.files import replacing
 from workings.runs.log import Log, exclusive
 from workings.runs.ordered import in_order
 from workings.runs.records import Record
+from workings.runs.step_labels import Labels, labels_log
 from workings.runs.store import Run, SideLog, write_manifest
 
 
@@ -26,6 +27,9 @@ class Regraded:
     changed: int = 0
     """Rollouts whose reward is not what it was."""
     first_failure: str = ""
+    overturned: set[int] = field(default_factory=set)
+    """The positions of the tasks where a verdict changed."""
+    labels_withdrawn: int = 0
 
 
 async def regrade(
@@ -51,11 +55,26 @@ async def regrade(
                 raise InfrastructureError(
                     f"No rollout could be scored, so the run is as it was: {summary.first_failure}"
                 )
+            summary.labels_withdrawn = _withdraw_labels(run, summary.overturned)
         fixed, settings = run.manifest.fixed | {"rewards": grader.describe()}, run.manifest.settings
         if options and settings:
             fixed, settings = fixed | {"judge_model": options["judge_model"]}, settings | {"rewards": options}
         write_manifest(run.folder, replace(run.manifest, fixed=fixed, settings=settings))
     return summary
+
+
+def _withdraw_labels(run: Run, positions: set[int]) -> int:
+    """Step labels rest on the verdicts of their whole task. Withdrawn ones stay in the log, and are made afresh."""
+    labels = labels_log(run)
+    if not labels.log.path.exists():
+        return 0
+    count = 0
+    with labels.writing():
+        for record in (record for record in run.records() if record.position in positions):
+            if old := labels.latest(record):
+                labels.add(record, Labels(old.method, rollouts=0, skipped="its task was scored again"))
+                count += bool(old.steps)
+    return count
 
 
 async def _check(run: Run, grader: Grader) -> None:
@@ -82,6 +101,8 @@ async def _score_all(run: Run, grader: Grader, scores: SideLog[Score], progress:
             if new is not None:
                 scores.add(record, new)
                 summary.changed += new.reward != record.reward
+                if new.verdict != record.status:
+                    summary.overturned.add(record.position)
                 summary.first_failure = summary.first_failure or (new.reason if new.reward is None else "")
             progress()
     return summary

@@ -5,9 +5,11 @@ import pytest
 
 from support.answers import answered, task_of
 from support.runs import write_run
+from workings import Agent, UsageError
 from workings.cli.main import main
+from workings.policies import ScriptedPolicy
 from workings.rewards.base import Score
-from workings.runs import Run
+from workings.runs import Run, generate
 
 EXAMPLE = Path(__file__).parents[3] / "examples/checker"
 
@@ -96,3 +98,14 @@ def test_a_failed_or_interrupted_regrading_changes_nothing(grade, folder, tmp_pa
     assert grade(folder, "--reward", f"{tmp_path}/mine.py:reward")[0] in (2, 130)
     assert history(folder) == [[0], [0], [None]]
     assert Run(folder).manifest.fixed == {}
+
+
+def test_a_run_whose_reward_was_edited_resumes_only_once_it_is_scored_again(grade, tmp_path):
+    agent, reward = Agent(ScriptedPolicy(["4"])), f"{tmp_path}/mine.py:reward"
+    (tmp_path / "mine.py").write_text("def reward(): return 1")
+    generate(agent, ["?"], tmp_path / "run", rewards=reward)
+    (tmp_path / "mine.py").write_text("def reward(): return 0")
+    with pytest.raises(UsageError, match="file_digest"):
+        generate(agent, ["?"], tmp_path / "run", rewards=reward, n=2)
+    assert grade(tmp_path / "run")[0] == 0
+    assert len(list(generate(agent, ["?"], tmp_path / "run", rewards=reward, n=2).records())) == 2

@@ -2,7 +2,7 @@ from itertools import pairwise
 
 import pytest
 
-from support.counting import DEPTH, QUESTION, counter, is_right, step_is_good
+from support.counting import DEPTH, QUESTION, STEP_TOKENS, counter, is_right, step_is_good
 from support.tools import Tally
 from workings.errors import ReplayDiverged
 from workings.runs.labelling import Labeller
@@ -74,3 +74,9 @@ async def test_a_state_that_cannot_be_rebuilt_is_reported():
     with pytest.raises(ReplayDiverged):
         await Labeller(counter(slip=0, tally=tally)[0], [outcome], is_right).label(outcome.trajectory)
     assert tally.live == 0
+
+
+async def test_rollouts_that_a_budget_cut_short_do_not_condemn_a_step():
+    agent, _ = counter(slip=0)
+    cut = [await React(tokens=3 * STEP_TOKENS).arun(agent, QUESTION, seed=seed) for seed in range(8)]
+    assert (await label(agent, [await slipped(DEPTH - 1), *cut])).first_error == DEPTH - 1

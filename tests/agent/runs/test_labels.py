@@ -4,7 +4,9 @@ from support.counting import DEPTH, QUESTION, counter, script
 from workings import InfrastructureError, UsageError
 from workings.cli.main import main
 from workings.policies import ScriptedPolicy
+from workings.rewards import Grader
 from workings.runs import Run, agenerate, alabel
+from workings.runs.regrade import regrade
 from workings.runs.step_labels import labels_log
 
 TASKS = [{"question": f"{QUESTION} ({number})", "answer": DEPTH} for number in range(3)]
@@ -50,6 +52,32 @@ async def test_an_unsolved_task_gets_no_labels_and_a_failure_is_tried_again(tmp_
     agent.policy = ScriptedPolicy(script(slip=1))
     assert (await alabel(agent, tmp_path)).skipped == {"the policy never solved its task": 2}
     assert [labels.steps for _, labels in stored(tmp_path)] == [(), ()]
+
+
+async def test_a_task_that_a_later_sample_solves_is_labelled(tmp_path):
+    agent, _ = counter(slip=1)
+    await agenerate(agent, TASKS[:1], tmp_path)
+    assert (await alabel(agent, tmp_path)).skipped
+    agent.policy = ScriptedPolicy(script(slip=0))
+    await agenerate(agent, TASKS[:1], tmp_path, n=2)
+    await alabel(agent, tmp_path)
+    assert [labels.first_error for _, labels in stored(tmp_path)] == [0, None]
+
+
+async def test_labels_follow_the_rewards_that_the_run_has_now(tmp_path):
+    def anything():
+        return True
+
+    agent, _ = counter(slip=0.1)
+    await agenerate(agent, TASKS, tmp_path, n=4)
+    assert (await alabel(agent, tmp_path)).with_error
+    async with Grader(anything) as grader:
+        assert (await regrade(tmp_path, grader)).labels_withdrawn
+    assert all(labels.first_error is None for _, labels in stored(tmp_path))
+    with pytest.raises(UsageError, match="was scored by"):
+        await alabel(agent, tmp_path)
+    tally = await alabel(agent, tmp_path, rewards=anything)
+    assert (tally.rollouts, tally.with_error, tally.skipped) == (12, 0, {})
 
 
 async def test_an_ungraded_run_is_refused(tmp_path):
