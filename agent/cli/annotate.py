@@ -208,7 +208,7 @@ def _ask(choices: Mapping[str, T], *, undo: bool) -> T:
     bindings = KeyBindings()
 
     def chosen(event: KeyPressEvent) -> None:
-        event.app.exit(offered[event.data.lower()])
+        event.app.exit(result=offered[event.data.lower()])
 
     for key in (*offered, *map(str.upper, offered)):
         bindings.add(key)(chosen)

@@ -3,7 +3,7 @@
 const PLOT = { width: 340, height: 168, left: 38, right: 14, top: 8, bottom: 32 };
 
 /** Accuracy against a logarithmic x. A line has `run`, `name`, `dashed` and points of `{x, k, mean, low, high}`. */
-function linePlot(lines, axis) {
+function linePlot(lines, axis, tickNear = (x) => x) {
   const points = lines.flatMap((line) => line.points);
   if (!points.length) return html("p.muted", "Nothing was scored.");
   const least = Math.min(...points.map((point) => point.x));
@@ -16,10 +16,18 @@ function linePlot(lines, axis) {
     svg("line", { class: "rule", x1: PLOT.left, x2: PLOT.width, y1: y(part * top), y2: y(part * top) }),
     svg("text", { class: "end", x: PLOT.left - 6, y: y(part * top) + 4 }, `${Math.round(part * top * 100)}%`),
   ]);
-  const ticks = spaced(points.map((point) => point.x), x);
+  const ticks = spaced(
+    points.map((point) => tickNear(point.x)),
+    x,
+  );
   return svg(
     "svg",
-    { class: "plot", viewBox: `0 0 ${PLOT.width} ${PLOT.height}`, role: "img", "aria-label": `Accuracy against ${axis}` },
+    {
+      class: "plot",
+      viewBox: `0 0 ${PLOT.width} ${PLOT.height}`,
+      role: "img",
+      "aria-label": `Accuracy against ${axis}`,
+    },
     grid,
     ticks.map((tick) => svg("text", { x: x(tick), y: y(0) + 15 }, short(tick))),
     svg("text", { x: (PLOT.left + PLOT.width) / 2, y: PLOT.height - 2 }, axis),
@@ -47,7 +55,9 @@ function drawLine({ run, name, dashed, points }, x, y) {
     { class: `line ${run.colour} ${dashed ? "dashed" : ""}` },
     !dashed && (points.length > 1 ? band : points.map(interval)),
     svg("polyline", { points: trace("mean").join(" ") }),
-    points.map((point) => svg("circle", { cx: x(point.x), cy: y(point.mean), r: 3.5 }, svg("title", {}, describe(point)))),
+    points.map((point) =>
+      svg("circle", { cx: x(point.x), cy: y(point.mean), r: 3.5 }, svg("title", {}, describe(point))),
+    ),
   );
 }
 
@@ -70,7 +80,10 @@ function binned(pairs, most) {
   if (pairs.length <= most) return pairs.map(([value, count]) => [short(value), count]);
   const low = pairs[0][0];
   const width = (pairs.at(-1)[0] - low) / most;
-  const rows = Array.from({ length: most }, (_, bin) => [`${short(low + bin * width)} to ${short(low + (bin + 1) * width)}`, 0]);
+  const rows = Array.from({ length: most }, (_, bin) => [
+    `${short(low + bin * width)} to ${short(low + (bin + 1) * width)}`,
+    0,
+  ]);
   for (const [value, count] of pairs) rows[Math.min(most - 1, Math.floor((value - low) / width))][1] += count;
   return rows;
 }

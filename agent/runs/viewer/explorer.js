@@ -1,13 +1,14 @@
 // The list of tasks with its filters, and the task that is open.
 
 const LISTED = 100;
-const CHIPS = 16;
+const CHIPS = 8;
 const TRAITS = {
   "used a tool": (rollout) => rollout.usage.calls,
   "used no tool": (rollout) => !rollout.usage.calls,
   "had a tool error": (rollout) => rollout.usage.tool_errors,
   "gave no answer": (rollout) => rollout.status === "wrong" && rollout.answer == null,
-  "is in a mixed group": (_, task) => ["right", "wrong"].every((status) => task.rollouts.some((each) => each.status === status)),
+  "is in a mixed group": (_, task) =>
+    ["right", "wrong"].every((status) => task.rollouts.some((each) => each.status === status)),
   "has step labels": (rollout) => rollout.labels.length,
   "has a bad step": (rollout) => rollout.labels.some((label) => !label.good),
   "has marked steps": (rollout) => rollout.marks.length,
@@ -19,7 +20,11 @@ const view = { run: null, query: null, found: [], place: 0, rollout: null, leaf:
 function showExplorer(run, taskId) {
   view.run = run;
   run.sample ??= readBlocks(`task-${run.number}`).sort((a, b) => a.position - b.position);
-  offer("verdict", "Any verdict", Object.keys(SIGNS).filter((status) => run[status]));
+  offer(
+    "verdict",
+    "Any verdict",
+    Object.keys(SIGNS).filter((status) => run[status]),
+  );
   offer("stop", "Any stop reason", Object.keys(run.stop_reasons));
   offer("trait", "Any rollout", Object.keys(TRAITS));
   applyFilters(taskId);
@@ -28,12 +33,22 @@ function showExplorer(run, taskId) {
 function offer(id, any, choices) {
   const select = byId(id);
   const before = select.value;
-  put(select, htmlWith("option", { value: "" }, any), choices.map((choice) => html("option", choice)));
+  put(
+    select,
+    htmlWith("option", { value: "" }, any),
+    choices.map((choice) => html("option", choice)),
+  );
   select.value = choices.includes(before) ? before : "";
 }
 
 function textOf(rollout) {
-  const ofStep = (step) => [step.inputs?.map(([, text]) => text), step.thought, step.content, step.calls, step.results?.map(([, text]) => text)];
+  const ofStep = (step) => [
+    step.inputs?.map(([, text]) => text),
+    step.thought,
+    step.content,
+    step.calls,
+    step.results?.map(([, text]) => text),
+  ];
   return (rollout.text ??= [rollout.answer, rollout.reason, rollout.steps.map(ofStep)].flat(Infinity).join("\n"));
 }
 
@@ -70,14 +85,22 @@ function listUpTo(count) {
 }
 
 function listItem({ task, rollouts }, place) {
-  const chip = (rollout) => html(`i.chip.${rollout.status}`, SIGNS[rollout.status]);
   return htmlWith(
     "div",
     { id: `item-${place}`, role: "option", onclick: () => openTask(place) },
     html("span.name", task.id),
-    html("span.chips", rollouts.slice(0, CHIPS).map(chip), rollouts.length > CHIPS && "…"),
+    html("span", chips(rollouts)),
     html("span.muted", glimpse(task.question, 140)),
   );
+}
+
+/** A chip for each of a few rollouts, and of many, a count for each verdict. */
+function chips(rollouts) {
+  const chip = (status, count = "") => html(`i.chip.${status}`, `${SIGNS[status]} ${count}`.trim());
+  if (rollouts.length <= CHIPS) return rollouts.map(({ status }) => chip(status));
+  return Object.entries(Object.groupBy(rollouts, ({ status }) => status))
+    .sort()
+    .map(([status, some]) => chip(status, some.length));
 }
 
 function openTask(place) {
@@ -105,7 +128,8 @@ function choose(rollout, leaf = rollout.leaf) {
   const { task, rollouts } = view.found[view.place];
   const pane = byId("task");
   const [hadFocus, scrolled] = [document.activeElement.matches(".tabs *"), pane.querySelector(".tree")?.scrollTop];
-  const tab = (name, mask) => htmlWith("button", { "aria-pressed": view.mask === mask, onclick: () => showMask(mask) }, name);
+  const tab = (name, mask) =>
+    htmlWith("button", { "aria-pressed": view.mask === mask, onclick: () => showMask(mask) }, name);
   const cut = task.samples > task.rollouts.length && ` (the first ${task.rollouts.length} of ${task.samples} rollouts)`;
   const tree = drawTree(rollouts, rollout, leaf, choose);
   put(
@@ -115,7 +139,8 @@ function choose(rollout, leaf = rollout.leaf) {
     tree,
     verdictView(task, rollout),
     html("div.tabs", tab("Transcript", false), tab("Loss mask", true)),
-    leaf !== rollout.leaf && html("p.muted", "The search did not choose this branch. The verdict and the mask are the chosen path's."),
+    leaf !== rollout.leaf &&
+      html("p.muted", "The search did not choose this branch. The verdict and the mask are the chosen path's."),
     view.mask ? maskView(view.run, task, rollout) : transcriptView(task, rollout, leaf, view.query),
   );
   tree.scrollTop = scrolled ?? 0;

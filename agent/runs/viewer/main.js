@@ -46,7 +46,10 @@ function onKey(event) {
   if (onTask) byId("explorer").scrollIntoView({ block: "nearest" });
 }
 
-put(byId("runs"), runs.map((run) => htmlWith("button", { onclick: () => showRun(run) }, runName(run))));
+put(
+  byId("runs"),
+  runs.map((run) => htmlWith("button", { onclick: () => showRun(run) }, runName(run))),
+);
 byId("theme").addEventListener("click", switchTheme);
 byId("filters").addEventListener("input", () => applyFilters(openId()));
 byId("tasks").addEventListener("scroll", ({ target: list }) => {

@@ -11,16 +11,29 @@ function showOverview(run, runs) {
 function headlines(run) {
   const { labels, agreement } = run;
   const best = run.scaling.at(-1);
+  const partly = best?.tasks < run.tasks ? `, on ${counted(best.tasks, "task")}` : "";
   const scored = `${whole(run.right)} of ${whole(run.right + run.wrong)} scored`;
   const judged = run.model_judged ? `, ${whole(run.model_judged)} model-judged` : "";
   const agreed = ["steps", "pairs", "replies"].find((kind) => agreement[kind].of);
   return [
-    ["Accuracy", percent(run.accuracy), run.guided ? "guided by the answer key: no measure of the model" : scored + judged],
-    best?.k > 1 && [`pass@${best.k}`, percent(best.pass_at_k.mean), `maj@${best.k} ${percent(best.maj_at_k.mean)}`],
+    [
+      "Accuracy",
+      percent(run.accuracy),
+      run.guided ? "guided by the answer key: no measure of the model" : scored + judged,
+    ],
+    best?.k > 1 && [
+      `pass@${best.k}`,
+      percent(best.pass_at_k.mean),
+      `maj@${best.k} ${percent(best.maj_at_k.mean)}${partly}`,
+    ],
     ["Rollouts", whole(run.rollouts), `${counted(run.tasks, "task")}, ${whole(run.unscored)} unscored`],
     ["Used a tool", percent(run.tool_call_rate), `${counted(run.calls, "call")}, ${counted(run.tool_errors, "error")}`],
     ["Tokens a rollout", whole(run.tokens_per_rollout), `${short(run.tokens)} in all`],
-    labels.rollouts && ["Labelled steps", whole(labels.good + labels.bad), `${whole(labels.good)} good, ${whole(labels.bad)} bad`],
+    labels.rollouts && [
+      "Labelled steps",
+      whole(labels.good + labels.bad),
+      `${whole(labels.good)} good, ${whole(labels.bad)} bad`,
+    ],
     agreed && [
       "Agreement with people",
       percent(agreement[agreed].agree / agreement[agreed].of),
@@ -43,17 +56,27 @@ function chart(title, note, body) {
 }
 
 function passCard(runs) {
-  const plot = linePlot(runs.map((run) => line(run, "pass", "k")), "k, samples a task");
+  const plot = linePlot(
+    runs.map((run) => line(run, "pass", "k")),
+    "k, samples a task",
+  );
   return html("div.card", chart("pass@k", "with its 95% interval", plot), legend(runs));
 }
 
 function scalingCard(runs) {
   const lines = runs.flatMap((run) => [line(run, "pass", "tokens", true), line(run, "maj", "tokens")]);
-  return html("div.card", chart("Scaling", "solid maj@k, dashed pass@k", linePlot(lines, "tokens a task")), legend(runs));
+  const plot = linePlot(lines, "tokens a task", (tokens) => Number(tokens.toPrecision(2)));
+  return html("div.card", chart("Scaling", "solid maj@k, dashed pass@k", plot), legend(runs));
 }
 
 function legend(runs) {
-  return (runs.length > 1 || runs[0].guided) && html("p.legend", runs.map((run) => html("span", runName(run))));
+  return (
+    (runs.length > 1 || runs[0].guided) &&
+    html(
+      "p.legend",
+      runs.map((run) => html("span", runName(run))),
+    )
+  );
 }
 
 function runName(run) {
@@ -75,18 +98,37 @@ function endingCard({ spread, stop_reasons }) {
   return html(
     "div.card",
     chart("Stop reasons", "", bars(Object.entries(stop_reasons), "Nothing was generated.")),
-    chart("Tool errors", "", bars(errors.map((row) => [...row, "wrong"]), "None.")),
+    chart(
+      "Tool errors",
+      "",
+      bars(
+        errors.map((row) => [...row, "wrong"]),
+        "None.",
+      ),
+    ),
   );
 }
 
 /** The terminal report's table, then the plots' points in figures. */
 function showSummary(rows, runs) {
-  const row = (name, cells) => html("tr", htmlWith("th", { scope: "row" }, name), cells.map((cell) => html("td", cell)));
+  const row = (name, cells) =>
+    html(
+      "tr",
+      htmlWith("th", { scope: "row" }, name),
+      cells.map((cell) => html("td", cell)),
+    );
   const ks = [...new Set(runs.flatMap((run) => run.scaling.map((point) => point.k)))].sort((a, b) => a - b);
   const estimate = (run, name, k) => {
     const found = run.scaling.find((point) => point.k === k)?.[`${name}_at_k`];
     return found && `${percent(found.mean)} (${percent(found.low)} to ${percent(found.high)})`;
   };
-  const points = ["pass", "maj"].flatMap((name) => ks.map((k) => [`${name}@${k}`, runs.map((run) => estimate(run, name, k))]));
-  byId("summary").append(html("table", [...rows, ...points].map(([name, cells]) => row(name, cells))));
+  const points = ["pass", "maj"].flatMap((name) =>
+    ks.map((k) => [`${name}@${k}`, runs.map((run) => estimate(run, name, k))]),
+  );
+  byId("summary").append(
+    html(
+      "table",
+      [...rows, ...points].map(([name, cells]) => row(name, cells)),
+    ),
+  );
 }

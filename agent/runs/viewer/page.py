@@ -83,7 +83,7 @@ def _data(
     results = []
     for number, (run, name) in enumerate(zip(runs, _names(runs), strict=True)):
         spread = Spread()
-        result = figures(run, spread.add) | {"run": name}
+        result: dict[str, Any] = figures(run, spread.add) | {"run": name}
         results.append(result)
         page.rollouts += result["rollouts"]
         reader, note = _tokenizer(run, tokenizer, page)

@@ -7,7 +7,11 @@ function verdictView(task, rollout) {
   const parts = rollout.parts.map(([name, reward]) => `${name} ${short(reward)}`).join(", ");
   return html(
     `dl.verdict.${rollout.status}`,
-    fact(`Sample ${rollout.sample}`, html("b", `${SIGNS[rollout.status]} ${rollout.status}`), rollout.judged && " (model-judged)"),
+    fact(
+      `Sample ${rollout.sample}`,
+      html("b", `${SIGNS[rollout.status]} ${rollout.status}`),
+      rollout.judged && " (model-judged)",
+    ),
     fact("Extracted", rollout.answer == null ? html("span.muted", "nothing") : html("code.answer", rollout.answer)),
     fact("Gold", task.gold ? html("code.gold", task.gold) : html("span.muted", "none")),
     fact("Reward", short(rollout.reward), parts && html("span.muted", ` ${parts}`)),
@@ -34,7 +38,10 @@ function transcriptView(task, rollout, leaf, query) {
     const step = rollout.steps[place];
     if (step.sampled == null) return step.inputs?.map(input);
     const judgements = [rollout.labels, rollout.marks].map((all) => all.filter((each) => each.step === step.id));
-    const [asOne, inParts] = [judgements.filter((each) => each.length === 1), judgements.filter((each) => each.length > 1)];
+    const [asOne, inParts] = [
+      judgements.filter((each) => each.length === 1),
+      judgements.filter((each) => each.length > 1),
+    ];
     return html(
       "section.step",
       html(
@@ -47,7 +54,9 @@ function transcriptView(task, rollout, leaf, query) {
       step.thought && block("thought", "thinking", step.thought),
       step.content?.trim() && block("said", "model", step.content),
       step.calls?.map(([name, text]) => block("call", name, text)),
-      step.results?.map(([, text, error]) => block(error ? "result.error" : "result", error ? "error" : "result", text)),
+      step.results?.map(([, text, error]) =>
+        block(error ? "result.error" : "result", error ? "error" : "result", text),
+      ),
       inParts.flat().map((each) => html("p.paragraph", badge(each), html("span.muted", each.text))),
     );
   });
@@ -61,7 +70,12 @@ function badge(each) {
 
 function maskView(run, task, rollout) {
   if (!rollout.tokens.length) {
-    return html("p.muted", run.token_exact ? "No token was sampled." : "This run's policy gives only text, so it has no token ids and no loss mask.");
+    return html(
+      "p.muted",
+      run.token_exact
+        ? "No token was sampled."
+        : "This run's policy gives only text, so it has no token ids and no loss mask.",
+    );
   }
   const segments = [];
   for (const turn of rollout.tokens) {
@@ -90,7 +104,8 @@ function maskView(run, task, rollout) {
 }
 
 function tokens(run, sequence, mask, logprobs) {
-  if (!Array.isArray(sequence)) return sequence && html(`span.mask${mask}`, html("span", ` ${counted(sequence, "token")} `));
+  if (!Array.isArray(sequence))
+    return sequence && html(`span.mask${mask}`, html("span", ` ${counted(sequence, "token")} `));
   const token = (entry, place) => {
     const [id, text] = run.vocabulary[entry];
     const node = html("span", text.replaceAll("\n", "↵\n"));

@@ -34,7 +34,11 @@ function worth(rollout, step) {
 
 function drawTree(rollouts, chosen, leaf, choose) {
   const rows = rollouts.flatMap((rollout) =>
-    (rollout === chosen ? leavesOf(rollout) : [rollout.leaf]).map((end) => ({ rollout, end, path: pathTo(rollout, end) })),
+    (rollout === chosen ? leavesOf(rollout) : [rollout.leaf]).map((end) => ({
+      rollout,
+      end,
+      path: pathTo(rollout, end),
+    })),
   );
   const depth = Math.max(2, ...rows.map((row) => row.path.length));
   const column = depth > TREE.columns ? 44 : TREE.column;
@@ -66,9 +70,16 @@ function drawTree(rollouts, chosen, leaf, choose) {
       ),
     );
   });
-  const root = svg("circle", { class: "root", cx: at(0, 0)[0], cy: at(0, 0)[1], r: 5 }, svg("title", {}, "The question"));
+  const root = svg(
+    "circle",
+    { class: "root", cx: at(0, 0)[0], cy: at(0, 0)[1], r: 5 },
+    svg("title", {}, "The question"),
+  );
   const size = { width: "100%", height: rows.length * TREE.row, style: { minWidth: `${width}px` } };
-  return html("div.tree", svg("svg", { ...size, role: "img", "aria-label": "The task's tree" }, backs, edges, root, nodes));
+  return html(
+    "div.tree",
+    svg("svg", { ...size, role: "img", "aria-label": "The task's tree" }, backs, edges, root, nodes),
+  );
 }
 
 function elbow([x1, y1], [x2, y2], column) {
@@ -81,7 +92,8 @@ function drawNode(rollout, step, [x, y]) {
   const found = worth(rollout, step);
   const tone = !found ? "" : found.value >= 2 / 3 ? "right" : found.value > 1 / 3 ? "unscored" : "wrong";
   const failed = step.results?.some(([, , error]) => error);
-  const text = found?.text ?? (failed ? "error" : step.results ? "call" : step.sampled ? "text" : step.inputs ? "user" : "end");
+  const text =
+    found?.text ?? (failed ? "error" : step.results ? "call" : step.sampled ? "text" : step.inputs ? "user" : "end");
   return svg(
     "g",
     { class: `node ${tone}` },
@@ -91,8 +103,10 @@ function drawNode(rollout, step, [x, y]) {
 }
 
 function caption(rollout, end, [x, y]) {
-  if (end !== rollout.leaf) return svg("text", { class: "aside", x, y: y + 4 }, rollout.steps[end].stop ? "not chosen" : "abandoned");
-  const said = rollout.answer ?? (rollout.usage.stop_reason === "answer" ? "" : rollout.usage.stop_reason) ?? "failed";
+  if (end !== rollout.leaf)
+    return svg("text", { class: "aside", x, y: y + 4 }, rollout.steps[end].stop ? "not chosen" : "abandoned");
+  const stop = rollout.usage.stop_reason ?? "failed";
+  const said = rollout.answer ?? (stop === "answer" ? "nothing extracted" : stop);
   return svg(
     "text",
     { x, y: y + 4 },
