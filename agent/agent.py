@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar, overload
+from typing import TypeVar, overload
 
 from workings import streaming
 from workings.blocking import run_blocking
@@ -72,21 +72,30 @@ class Agent(Closing):
         self._specs: tuple[ToolSpec, ...] | None = None
 
     @overload
-    def run(self, prompt: Prompt, *, seed: int | None = None, listener: Listener | None = None) -> Trajectory: ...
+    def run(
+        self, prompt: Prompt, *, output: None = None, seed: int | None = None, listener: Listener | None = None
+    ) -> Trajectory: ...
     @overload
     def run(
         self, prompt: Prompt, *, output: type[T], seed: int | None = None, listener: Listener | None = None
     ) -> Typed[T]: ...
-    def run(self, prompt: Prompt, **options: Any) -> Trajectory:
+    def run(
+        self,
+        prompt: Prompt,
+        *,
+        output: type[T] | None = None,
+        seed: int | None = None,
+        listener: Listener | None = None,
+    ) -> Trajectory:
         """Run one episode to its end. This works in scripts, threads and notebooks.
 
         With `output`, such as a pydantic model, the answer is validated, and the result's `.output` is of that type.
         """
-        return run_blocking(self.arun(prompt, **options))
+        return run_blocking(self.arun(prompt, output=output, seed=seed, listener=listener))
 
     @overload
     async def arun(
-        self, prompt: Prompt, *, seed: int | None = None, listener: Listener | None = None
+        self, prompt: Prompt, *, output: None = None, seed: int | None = None, listener: Listener | None = None
     ) -> Trajectory: ...
     @overload
     async def arun(

@@ -49,7 +49,7 @@ def _gather(done: dict[str, _Done], more: dict[str, _Done] | None) -> dict[str, 
 class _State(MessagesState):
     workings_format: int
     workings_steps: str
-    """The episode as JSON. Between `think` and `record`, its last step lacks its observations."""
+    """The episode as JSON, less its tools. Between `think` and `record`, its last step has no observations."""
     workings_live: str | None
     """Names the tools' state after the last stateful call. Each name is used once, so a rewound thread replays."""
     workings_done: Annotated[dict[str, _Done], _gather]
@@ -130,7 +130,8 @@ class _Nodes:
         """The saved episode, with tools that hold no state yet."""
         if (found := state["workings_format"]) != FORMAT:
             raise UsageError(f"This checkpoint has format {found}, and this version of Workings reads {FORMAT}.")
-        leaf = tree.rebuild(msgspec.json.decode(state["workings_steps"], type=tree.Tree)).trajectory.leaf
+        specs = tuple(tool.spec for tool in (await self._agent.toolbox.tools()).values())
+        leaf = tree.rebuild(msgspec.json.decode(state["workings_steps"], type=tree.Tree), specs).trajectory.leaf
         branch = await self._agent.at(leaf, seed=leaf.origin.seed)
         return branch.episode(get_stream_writer())
 
@@ -156,7 +157,7 @@ def _calls(step: Step) -> tuple[ToolCall, ...]:
 
 
 def _saved(step: Step) -> dict[str, Any]:
-    steps = msgspec.json.encode(tree.flatten(Outcome(Trajectory(step), 0))).decode()
+    steps = msgspec.json.encode(tree.flatten(Outcome(Trajectory(step), 0), step.origin.tools)).decode()
     return {"workings_steps": steps, "workings_done": None}
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
+from support.families import save_family
 from support.server import Say, Server
 from workings.blocking import run_blocking
 
@@ -20,12 +21,12 @@ SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 def run(monkeypatch, tmp_path, capsys):
     """Gives what an example printed."""
 
-    def run(name, script, **options):
+    def run(name, script, *arguments, **options):
         server = run_blocking(Server(script, **options).__aenter__())
         stack.callback(lambda: run_blocking(server.stop()))
         monkeypatch.setenv("WORKINGS_BASE_URL", server.url)
         monkeypatch.setenv("WORKINGS_MODEL", server.model)
-        monkeypatch.setattr(sys, "argv", [name])
+        monkeypatch.setattr(sys, "argv", [name, *arguments])
         runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
         return capsys.readouterr().out
 
@@ -111,3 +112,26 @@ def test_batch_on_vllm(run):
     printed = run("batch_on_vllm", script, kind="vllm", model=SMALL_MODEL)
     assert re.fullmatch(r"\d+ tasks, accuracy [1-9]\d*%, exact tokens: True\n", printed)
     assert any(pq.read_table("out/grpo.parquet")["advantage"].to_pylist())
+
+
+def save_model_that_says_four(folder):
+    """With its layers silenced, a model sees only the last token: after a 4 it ends, and otherwise it writes one."""
+    from support.tiny_models import tiny_model
+
+    tokenizer = save_family("qwen2_5", folder)
+    (four,), end = tokenizer.encode("4", add_special_tokens=False), tokenizer.eos_token_id
+    shape = {"hidden_size": 32, "num_hidden_layers": 1, "max_position_embeddings": 2048, "tie_word_embeddings": False}
+    model = tiny_model(vocab_size=len(tokenizer), pad_token_id=None, eos_token_id=end, **shape).requires_grad_(False)
+    for name, weight in model.named_parameters():
+        weight.fill_("norm" in name)
+    model.model.embed_tokens.weight[:, 0] = 1
+    model.model.embed_tokens.weight[four, 0] = -1
+    model.lm_head.weight[four, 0], model.lm_head.weight[end, 0] = 5, -5
+    model.save_pretrained(folder)
+
+
+def test_training_cycle(run, tmp_path):
+    save_model_that_says_four(tmp_path / "tiny")
+    Path("tasks.csv").write_text("question,answer\n" + "".join(f"What is {n} + {4 - n}?,4\n" for n in range(4)))
+    printed = run("training_cycle", [], "tasks.csv", "--model", "tiny")
+    assert re.search(r"tiny: 100% right.*Training on 3 verified.*round-0/model: 100% right", printed, re.DOTALL)

@@ -10,10 +10,11 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.types import Command, interrupt
 
 from support.approvals import QUESTION, THREAD, around, paying_agent
+from support.families import ScriptedEngine, save_family
 from support.server import Say, Server
 from workings import Agent, InfrastructureError, UsageError, as_graph, as_tool, node, tool
 from workings.errors import ReplayDiverged
-from workings.policies import ScriptedPolicy, call
+from workings.policies import ExactPolicy, ScriptedPolicy, call
 from workings.tools import calculator, python
 
 CLOCK = "import time; x = time.time_ns(); x"
@@ -177,3 +178,14 @@ async def test_a_later_turn_sees_the_thread_and_events_are_streamed():
     ]
     assert contents(state) == ["Go.", "", "42", "42", "Sure?", "Yes."]
     assert server.requests[-1].messages[:4] == server.requests[1].messages
+
+
+def test_exact_tokens_survive_the_checkpoint(tmp_path):
+    asking = '<tool_call>\n{"name":"pay",  "arguments":{}}\n</tool_call>'  # Rendering it again would mend the spaces.
+    engine = ScriptedEngine(save_family("qwen2_5", tmp_path), tmp_path, [asking, "Done."])
+    graph = around(
+        Agent(ExactPolicy(engine), tools=[tool(name="pay", approval=True)(lambda: "Paid.")]), InMemorySaver()
+    )
+    graph.invoke(QUESTION, THREAD)
+    assert contents(graph.invoke(Command(resume=True), THREAD))[-2:] == ["Paid.", "Done."]
+    assert asking in engine.tokenizer.decode(engine.requests[-1].prompt)
