@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from rich.table import Table
 
 from workings.cli.terminal import plain
-from workings.runs.summary import Figures, percent, summary_rows, time_shares, tools_used
-
-__all__ = ["figures_table", "percent", "time_shares", "tools_used"]
+from workings.runs.summary import Figures, summary_rows
 
 
 def figures_table(runs: Sequence[Figures]) -> Table:

@@ -9,7 +9,7 @@ from typing import Annotated
 from cyclopts import App, Parameter
 from rich.console import Console
 
-from workings.cli.figures import figures_table, tools_used
+from workings.cli.figures import figures_table
 from workings.cli.options import Config, Options, flags, from_environment_and_file
 from workings.cli.progress import showing
 from workings.cli.scale import Scale
@@ -17,6 +17,7 @@ from workings.cli.terminal import plain
 from workings.runs.batch import Batch, Sitting, sit
 from workings.runs.report import figures
 from workings.runs.store import Run
+from workings.runs.summary import tools_used
 from workings.runs.tasks import Layout
 
 UNSCORED_STATUS = 3

@@ -17,12 +17,12 @@ from workings.cli.chat.opening import ChatOptions, opened
 from workings.cli.chat.saved import Saved, claim, home, latest_folder, new_folder
 from workings.cli.chat.session import History, events_of
 from workings.cli.chat.view import View
-from workings.cli.figures import tools_used
 from workings.cli.options import Config, from_environment_and_file
 from workings.errors import WorkingsError
 from workings.rewards.loading import explain
 from workings.runs.records import Manifest
 from workings.runs.store import Run
+from workings.runs.summary import tools_used
 
 _TURNS_RECALLED = 3
 
