@@ -7,6 +7,7 @@ import inspect
 import linecache
 import marshal
 import os
+import re
 import sys
 import traceback
 import zlib
@@ -20,6 +21,8 @@ from workings.sandboxes.wire import Message
 
 _MAX_ERROR_CHARS = 8000
 _FLAGS = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+_MARGIN = re.compile(r"(?:[ \t]*\r?\n)*([ \t]+)[^\s#]")
+_WHERE_TO_WRITE = "Files outside the working folder are closed to you. Use a relative path, such as 'data.txt'."
 _flush_c_streams = libc.fflush
 
 
@@ -35,6 +38,7 @@ class Notebook:
         """Run a cell, and return what it raised."""
         self._count += 1
         name = f"<cell {self._count}>"
+        code = _dedented(code)
         linecache.cache[name] = len(code), None, [f"{line}\n" for line in code.split("\n")], name
         try:
             _execute(code, name, self.namespace)
@@ -76,11 +80,28 @@ def describe(error: BaseException) -> Message:
         text = _format(error)
     except BaseException:
         text = type(error).__name__
+    if _met_the_boundary(error):
+        text += f"\n{_WHERE_TO_WRITE}"
     if len(text) > _MAX_ERROR_CHARS:
         text = f"{text[: _MAX_ERROR_CHARS // 2]}\n[traceback cut]\n{text[-_MAX_ERROR_CHARS // 2 :]}"
     with suppress(BaseException):
         traceback.clear_frames(error.__traceback__)
     return {"error": text, "limit": "memory" if no_memory else "disk" if full else None}
+
+
+def _met_the_boundary(error: BaseException) -> bool:
+    """Whether a path outside the folder was refused. Models often reach for /tmp, and cannot guess what is allowed."""
+    if not isinstance(error, OSError):
+        return False
+    paths = [path for path in (error.filename, error.filename2) if isinstance(path, str)]
+    outside = any(path.startswith("/") and not path.startswith(home.HOME) for path in paths)
+    return outside and error.errno in (errno.EACCES, errno.EROFS)
+
+
+def _dedented(code: str) -> str:
+    """A cell that is indented as a whole, as code inside a Markdown list is, loses that margin."""
+    margin = _MARGIN.match(code)
+    return re.sub(f"(?m)^{margin[1]}", "", code) if margin else code
 
 
 def _execute(code: str, name: str, namespace: dict[str, Any]) -> None:

@@ -7,10 +7,12 @@ descriptor, which each fork points at its own copy: a path remembered before a f
 import base64
 import fcntl
 import functools
+import gc
 import os
 import posixpath
 import select
 import stat
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -20,6 +22,7 @@ from workings.sandboxes.seccomp import HOME_FD
 HOME = f"/proc/self/fd/{HOME_FD}"
 MAX_FDS = 1024
 
+_SQLITE_HEADER = b"SQLite format 3\0"
 _getcwd = os.getcwd
 
 
@@ -58,7 +61,7 @@ def open_files(ours: set[int]) -> dict[int, str] | None:
     names = {}
     for fd in set(range(MAX_FDS)) - closed - ours:
         status = os.fstat(fd)
-        if not stat.S_ISREG(status.st_mode) or status.st_nlink != 1:
+        if not stat.S_ISREG(status.st_mode) or status.st_nlink != 1 or _is_database(fd):
             return None
         names[fd] = _public(os.readlink(f"/proc/self/fd/{fd}"))
     # Two descriptors of one file may or may not share a position.
@@ -105,6 +108,19 @@ def sizes(prefix: str = "") -> Iterator[tuple[str, int]]:
 def _public(path: str) -> str:
     folder = real()
     return HOME + path[len(folder) :] if f"{path}/".startswith(f"{folder}/") else path
+
+
+def _is_database(fd: int) -> bool:
+    """SQLite keeps a file's real name, inode and locks, which no copy shares. A new database is an empty file."""
+    if "_sqlite3" not in sys.modules or fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE == os.O_WRONLY:
+        return False
+    start = os.pread(fd, len(_SQLITE_HEADER), 0)
+    return start == _SQLITE_HEADER or (not start and _has_connection())
+
+
+def _has_connection() -> bool:
+    connection = sys.modules["_sqlite3"].Connection
+    return any(issubclass(type(each), connection) for each in gc.get_objects())
 
 
 def _open_regular(path: str, flags: int) -> int:

@@ -181,3 +181,13 @@ async def test_a_pair_talks_and_sees_its_partner_die(sandbox):
         assert heard == b"bye"
         with pytest.raises(SetupError):
             await left.fork()
+
+
+async def test_a_cell_may_be_indented_as_a_whole(python):
+    assert await python.run("\n    def f():\n        return 2\n    f()") == Result("2\n")
+    assert await python.run("  # A note.\nif f():\n  print(1)") == Result("1\n")
+
+
+async def test_a_refused_path_says_where_to_write(python):
+    assert "Use a relative path" in (await python.run("open('/tmp/workings-test.txt', 'w')")).error
+    assert "Use a relative path" not in (await python.run("open('missing.txt')")).error

@@ -128,3 +128,23 @@ async def test_a_fork_after_a_crash_has_the_files(python):
     await python.run("import os; open('f', 'w').close(); os._exit(1)")
     async with await python.fork() as fork:
         assert await fork.files() == {"f": 0}
+
+
+@pytest.mark.parametrize(
+    ("before", "rows"),
+    [("", 1), ("db.execute(TABLE); db.commit()", 1), ("db.execute(TABLE); db.execute('insert into t values (0)')", 2)],
+    ids=["new", "committed", "in a transaction"],
+)
+async def test_an_open_database_works_on_both_sides(python, before, rows):
+    await python.run("import sqlite3; db = sqlite3.connect('a.db'); TABLE = 'create table if not exists t (x)'")
+    await python.run(before)
+    add = "db.execute(TABLE); db.execute('insert into t values (1)'); db.commit()\n"
+    async with await python.fork() as fork:
+        for side in (python, fork):
+            assert await value(side, add + "len(sqlite3.connect('a.db').execute('select * from t').fetchall())") == rows
+
+
+async def test_other_open_files_need_no_replay_once_sqlite_is_imported(python):
+    await python.run("import os, sqlite3; token = os.urandom(8); file = open('empty', 'w+')")
+    async with await python.fork() as fork:
+        assert await value(fork, "token") == await value(python, "token")
