@@ -1,7 +1,6 @@
 """Checks a model's arguments and writes them into a request. No argument can change the host or the endpoint."""
 
 import json
-import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,11 +11,13 @@ from urllib.parse import quote, unquote, urlencode
 import httpx
 
 from workings.apis.api import PLACEHOLDER, Api, Parameter
+from workings.apis.schemas import Schema
 from workings.tools.base import Arguments
 from workings.tools.errors import ToolError
 from workings.tools.schema import SchemaTool
 
 _MAX_URL_CHARS = 8000
+_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
 
 def checked(api: Api, arguments: Arguments) -> Arguments:
@@ -29,7 +30,7 @@ def checked(api: Api, arguments: Arguments) -> Arguments:
     except ValueError:
         raise ToolError(f"The arguments for {api.name} are not valid JSON.") from None
     typed = {
-        name: _typed(arguments[name], parameter.schema.get("type"))
+        name: _typed(arguments[name], parameter.schema)
         for name, parameter in api.parameters.items()
         if name in arguments and (arguments[name] is not None or _takes_null(parameter))
     }
@@ -47,15 +48,32 @@ def _takes_null(parameter: Parameter) -> bool:
     return parameter.location in ("field", "body") and "null" in parameter.schema.get("type", "null")
 
 
-def _typed(value: Any, kind: object) -> Any:
-    """`"5"` for a number, or `5` for a string, means only one thing. Catalogs' own examples are written so."""
+def _typed(value: Any, schema: Schema) -> Any:
+    """`"5"` for a number, `5` for a string, or one item for a list means only one thing. Catalogs' examples do so."""
+    kind, schema = _sole_type(schema)
     if kind == "string" and isinstance(value, int | float):
         return _text(value)
     if kind in ("number", "integer", "boolean", "array", "object") and isinstance(value, str):
         with suppress(ValueError, RecursionError):
             parsed = json.loads(value)
-            return parsed if not isinstance(parsed, float) or math.isfinite(parsed) else value
+            json.dumps(parsed, allow_nan=False, ensure_ascii=False).encode()
+            if isinstance(parsed, list if kind == "array" else int | float | dict):
+                value = parsed
+    if kind == "array" and isinstance(value, str | int | float) and not str(value).lstrip().startswith(("[", "{")):
+        value = [value]
+    if kind == "array" and isinstance(value, list):
+        return [_typed(each, schema.get("items", {})) for each in value]
     return int(value) if kind == "integer" and isinstance(value, float) and value.is_integer() else value
+
+
+def _sole_type(schema: Schema) -> tuple[str | None, Schema]:
+    """The one type besides null that a schema allows, if there is one, and the part that describes it."""
+    choices = [each for each in schema.get("anyOf", ()) if each.get("type") != "null"]
+    if "type" not in schema and len(choices) == 1:
+        return _sole_type(choices[0])
+    named = schema.get("type") or [_TYPES.get(type(each)) for each in schema.get("enum", ()) if each is not None]
+    kinds = ({named} if isinstance(named, str) else set(named)) - {"null"}
+    return kinds.pop() if len(kinds) == 1 else None, schema
 
 
 def build_request(api: Api, server: httpx.URL, arguments: Arguments) -> httpx.Request:

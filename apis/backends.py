@@ -17,12 +17,13 @@ import httpx
 
 from workings.apis.api import RAPIDAPI, Api, Credential
 from workings.apis.arguments import build_request
-from workings.apis.keys import find_keys, is_loopback, read_key, sign
+from workings.apis.keys import find_keys, read_key, sign
 from workings.apis.limits import HostLimits
 from workings.apis.replies import Transient, check_accepted, dump, parse, trim
 from workings.apis.toolbench import identifier, standard_name
 from workings.tools.base import Arguments
 from workings.tools.errors import InfrastructureError, UsageError
+from workings.tools.hosts import is_loopback
 from workings.tools.resource import Resource
 from workings.tools.web import Reply, http_url, open_client, send
 

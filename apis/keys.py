@@ -1,7 +1,6 @@
 """Keys: read from the environment, sent only to the host that they are for, and taken out of whatever comes back."""
 
 import base64
-import ipaddress
 import json
 import logging
 import re
@@ -12,21 +11,16 @@ import httpx
 
 from workings.apis.api import RAPIDAPI, Api, Credential
 from workings.tools.errors import UsageError
+from workings.tools.hosts import is_loopback
+from workings.tools.redaction import without
 from workings.tools.web import http_url
-
-_SHORT_KEY = 8
 
 # Every spelling of every key that this process has used.
 _secrets: set[str] = set()
 
 
 def redact(text: str) -> str:
-    for secret in sorted(_secrets, key=len, reverse=True):
-        if len(secret) >= _SHORT_KEY:
-            text = text.replace(secret, "[key]")
-        else:  # A stand-in such as "x" is also part of many words.
-            text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])", "[key]", text)
-    return text
+    return without(_secrets, text, "[key]")
 
 
 def _redact_record(record: logging.LogRecord) -> bool:
@@ -48,13 +42,6 @@ def read_key(variable: str, environment: Mapping[str, str]) -> str:
         escaped = json.dumps(key)[1:-1]
         _secrets.update([key, quote(key), quote(key, safe=""), quote_plus(key), escaped, escaped.replace("/", r"\/")])
     return key
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def key_variables(api: Api, server: httpx.URL | str) -> list[str]:

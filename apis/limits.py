@@ -16,6 +16,7 @@ import httpx
 
 from workings.tools.cache import cache_path
 from workings.tools.errors import InfrastructureError
+from workings.tools.hosts import header_number, retry_after, seconds_until
 
 _QUOTA = re.compile(r"x-ratelimit-(.+)-remaining")
 _MAX_PAUSE = 60
@@ -58,12 +59,12 @@ class HostLimits:
         if self._left is None:
             self._left = self._resets = math.inf
         for name in filter(None, map(_QUOTA.fullmatch, headers)):
-            left = _number(headers[name[0]])
+            left = header_number(headers[name[0]])
             if left is not None and left < self._left:
-                self._lower(left, _seconds(headers.get(f"x-ratelimit-{name[1]}-reset")))
-        pause = _seconds(headers.get("retry-after"))
-        if pause is None and _number(headers.get("x-ratelimit-remaining")) == 0:
-            pause = _seconds(headers.get("x-ratelimit-reset")) or 1
+                self._lower(left, seconds_until(headers.get(f"x-ratelimit-{name[1]}-reset")))
+        pause = retry_after(headers)
+        if pause is None and header_number(headers.get("x-ratelimit-remaining")) == 0:
+            pause = seconds_until(headers.get("x-ratelimit-reset")) or 1
         self._paused_until = max(self._paused_until, time.monotonic() + (pause or 0))
 
     def spend(self) -> None:
@@ -108,18 +109,3 @@ class HostLimits:
                 await asyncio.sleep(start - now)
             if self._paused_until <= start:  # Otherwise a pause was asked for during the wait.
                 return
-
-
-def _number(text: str | None) -> float | None:
-    with suppress(ValueError):
-        if text and math.isfinite(number := float(text)):
-            return number
-    return None
-
-
-def _seconds(text: str | None) -> float | None:
-    """Seconds from now, from a header that holds either those or a Unix time in seconds or milliseconds."""
-    number = _number(text)
-    if number is None or number < 1e9:
-        return number
-    return max((number / 1000 if number > 1e11 else number) - time.time(), 0)

@@ -18,7 +18,9 @@ _REFUSAL = re.compile(
     re.IGNORECASE,
 )
 _TRANSIENT = re.compile(r"too many requests|rate limit|429", re.IGNORECASE)
-_MESSAGES = ("error", "errors", "message", "messages", "msg", "detail", "error_message", "response", "body")
+_ERRORS = ("error", "errors", "error_message")
+_MESSAGES = (*_ERRORS, "message", "messages", "msg", "detail", "response", "body")
+_RECORD_MARKS = frozenset({"id", "_id", "uuid", "sha", "number", "author", "user", "subject", "created_at"})
 _CODES = ("status", "status_code", "statusCode", "code", "error_code")
 _WRAPPER_CHARS = 2000
 # From mild to harsh: how many items of a list, characters of a string, members of an object and levels are kept.
@@ -67,7 +69,9 @@ def _refusal(value: Any) -> str | None:
         return _refusal(value[0]) if value else None
     if not isinstance(value, dict):
         return None
-    messages = [value[key] for key in _MESSAGES if value.get(key)]
+    # The text of a ticket, a commit or a log entry may be about a refusal without being one.
+    record = any(key.lower() in _RECORD_MARKS for key in value)
+    messages = [value[key] for key in (_ERRORS if record else _MESSAGES) if value.get(key)]
     codes = (str(value[key]) for key in _CODES if isinstance(value.get(key), int | str))
     if (messages or len(value) == 1) and (code := next((c for c in codes if c in ("401", "403", "429")), None)):
         return code

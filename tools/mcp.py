@@ -24,12 +24,16 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
 from workings.tools.base import Arguments, Observation, Tool, Toolset, ToolSpec
 from workings.tools.errors import InfrastructureError, ToolError, UsageError
+from workings.tools.hosts import UNPROXIED
 from workings.tools.names import unique_names
+from workings.tools.redaction import without
 from workings.tools.resource import Resource
 from workings.tools.schema import SchemaTool
 
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
+_CREDENTIAL = re.compile(r"(key|token|secret|password|authorization|cookie|_pat)$", re.IGNORECASE)
 _MAX_PAGES = 1000
+_HIDDEN = "[hidden]"
 
 
 class _Settings(BaseModel):
@@ -64,6 +68,7 @@ class _Server:
             problems = (f"{'.'.join(map(str, each['loc']))} {each['msg']}".strip() for each in error.errors())
             raise UsageError(f"The MCP server {name!r} is set up wrongly: {'; '.join(problems)}") from None
         self.client = Resource(self._connect)
+        self._credentials = _credentials(self.settings, str(entry))
 
     @asynccontextmanager
     async def _connect(self) -> AsyncIterator[Client]:
@@ -87,16 +92,16 @@ class _Server:
         if not s.url:
             return stdio_client(StdioServerParameters(command=str(s.command), args=s.args, env=s.env, cwd=s.cwd), log)
         if s.type == "sse" or (s.type is None and s.url.endswith("/sse")):
-            return sse_client(s.url, s.headers)
-        http = httpx2.AsyncClient(headers=s.headers, timeout=httpx2.Timeout(30, read=None))
+            return sse_client(s.url, s.headers, httpx_client_factory=_http_client)
+        http = _http_client(s.headers, httpx2.Timeout(30, read=None))
         return streamable_http_client(s.url, http_client=await stack.enter_async_context(http))
 
     def _failure(self, error: BaseException, log: str = "") -> InfrastructureError:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         text = f"{type(error).__name__}: {error}\n{log}".strip()
-        for secret in (self.settings.url or "", *self.settings.env.values(), *self.settings.headers.values()):
-            text = text.replace(secret, "[hidden]") if len(secret) >= 8 else text
+        given = (self.settings.url or "", *self.settings.env.values(), *self.settings.headers.values())
+        text = without([*self._credentials, *(each for each in given if len(each) >= 8)], text, _HIDDEN)
         return InfrastructureError(f"The MCP server {self.name!r} failed. {text}")
 
     async def list_tools(self) -> list[types.Tool]:
@@ -121,14 +126,14 @@ class _Server:
         except Exception as error:
             code = error.code if isinstance(error, MCPError) else None
             if code == types.INVALID_PARAMS:
-                raise ToolError(str(error)) from None
+                raise ToolError(without(self._credentials, str(error), _HIDDEN)) from None
             if code not in (types.REQUEST_TIMEOUT, types.INTERNAL_ERROR):
                 await self._drop(client)
             raise self._failure(error) from None
         text = "\n".join(map(_text, result.content))
         if not text and result.structured_content is not None:
             text = json.dumps(result.structured_content, ensure_ascii=False)
-        return Observation(text, error=bool(result.is_error))
+        return Observation(without(self._credentials, text, _HIDDEN), error=bool(result.is_error))
 
     async def _drop(self, broken: Client) -> None:
         """Close a lost connection, so that the next call makes a new one. Another call may already have."""
@@ -178,6 +183,19 @@ class McpServers(Toolset):
 
     async def aclose(self) -> None:
         await asyncio.gather(*(server.client.aclose() for server in self._servers))
+
+
+def _http_client(
+    headers: dict[str, str] | None = None, timeout: httpx2.Timeout | None = None, auth: httpx2.Auth | None = None
+) -> httpx2.AsyncClient:
+    return httpx2.AsyncClient(headers=headers, timeout=timeout, auth=auth, mounts=UNPROXIED)
+
+
+def _credentials(settings: _Settings, unexpanded: str) -> set[str]:
+    """The values whose names say that they are keys. Others, such as a folder's path, may be part of a true result."""
+    variables = [(name, os.environ.get(name, "")) for name, _ in _VARIABLE.findall(unexpanded)]
+    named = (*settings.env.items(), *settings.headers.items(), *variables)
+    return {re.sub(r"(?i)^(bearer|basic|token) +", "", value) for name, value in named if _CREDENTIAL.search(name)}
 
 
 def _expand(value: Any) -> Any:

@@ -7,6 +7,7 @@ from http.cookiejar import CookieJar, DefaultCookiePolicy
 import httpx
 
 from workings.tools.errors import InfrastructureError, UsageError
+from workings.tools.hosts import UNPROXIED
 
 MAX_REPLY_BYTES = 8 * 2**20
 
@@ -31,6 +32,7 @@ def open_client() -> httpx.AsyncClient:
     return HttpxAiohttpClient(
         cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
         limits=httpx.Limits(max_connections=None),
+        mounts=UNPROXIED,
         timeout=None,
     )
 

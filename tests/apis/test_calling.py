@@ -176,7 +176,15 @@ async def test_a_refusal_is_not_the_models_fault_and_is_not_recorded(service, op
 
 
 @pytest.mark.parametrize(
-    "body", [{"title": "Not subscribed", "code": 403}, {"error": "no city called too many requests"}, {"count": 429}]
+    "body",
+    [
+        {"title": "Not subscribed", "code": 403},
+        {"error": "no city called too many requests"},
+        {"count": 429},
+        {"id": 7, "body": "Unauthorized charge on my card"},
+        {"sha": "9f2c", "message": "Retry on HTTP 429"},
+        {"ID": 7, "status": 403, "message": "GET /admin"},
+    ],
 )
 async def test_data_or_an_echo_is_no_refusal(service, operation, body):
     service.reply = lambda seen: body
@@ -195,6 +203,58 @@ async def test_a_read_is_retried_after_the_pause_that_was_asked_for(service, ope
     start = time.monotonic()
     assert (await Caller().call(operation(), {})).content == "[1]"
     assert time.monotonic() - start >= 0.6
+
+
+@pytest.mark.parametrize("header", [("Retry-After", "Fri, 01 Jan 2100 00:00:00 GMT"), ("Retry-After-Ms", "900000")])
+async def test_a_long_pause_is_obeyed_however_it_is_written(service, operation, header):
+    service.reply = lambda seen: web.json_response({}, status=429, headers=[header])
+    with pytest.raises(InfrastructureError, match="takes no calls"):
+        await Caller().call(operation(), {})
+    assert len(service.seen) == 1
+
+
+async def test_a_refusal_with_an_id_is_still_one(service, operation):
+    service.reply = lambda seen: {"id": 1, "error": {"message": "Invalid API key"}}
+    with pytest.raises(InfrastructureError, match="refused"):
+        await Caller().call(operation(), {})
+
+
+async def test_a_placeholder_key_leaves_the_data_whole(service):
+    service.reply = lambda seen: {"count": 1}
+    observation = await Caller(environment={"RAPIDAPI_KEY": "1"}).call(rapid(service.url), {})
+    assert json.loads(observation.content) == {"count": 1}
+
+
+async def test_a_call_to_this_machine_goes_through_no_proxy(service, monkeypatch):
+    async with serving() as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        monkeypatch.setenv("no_proxy", "")
+        await Caller(environment=KEYS).call(rapid(service.url), {})
+    assert (len(service.seen), proxy.seen) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("schema", "given", "query"),
+    [
+        ({"anyOf": [{"type": "integer"}, {"type": "null"}]}, "5", "q=5"),
+        ({"type": "boolean", "nullable": True}, "true", "q=true"),
+        ({"type": ["string", "null"]}, 5, "q=5"),
+        ({"enum": [1, 2]}, "2", "q=2"),
+        ({"type": "array", "items": {"type": "integer"}}, ["1", 2], "q=1&q=2"),
+        ({"type": "array", "items": {"type": "string"}}, "7", "q=7"),
+        ({"type": "array"}, '["cut', None),
+        ({"type": ["integer", "null"]}, "null", None),
+        ({"type": "number"}, "NaN", None),
+    ],
+)
+async def test_an_argument_that_can_mean_only_one_thing_is_taken(service, operation, schema, given, query):
+    call = Caller().call(operation({"parameters": [{"name": "q", "in": "query", "schema": schema}]}), {"q": given})
+    if query is None:
+        with pytest.raises(ToolError):
+            await call
+    else:
+        await call
+        assert service.seen[0].target == f"/v1/items?{query}"
 
 
 async def test_the_rate_holds_across_concurrent_calls(operation):

@@ -18,7 +18,9 @@ SERVER = str(Path(__file__).parents[1] / "support" / "mcp_server.py")
 async def test_a_stdio_server_from_the_usual_file(tmp_path, monkeypatch):
     monkeypatch.setenv("GIVEN", "yes")
     monkeypatch.setenv("PRIVATE", "no")
-    entry = {"command": sys.executable, "args": [SERVER], "env": {"A": "${GIVEN}"}, "repeatable": ["pid"]}
+    monkeypatch.setenv("DB_PASSWORD", "opensesame")
+    env = {"A": "${GIVEN}", "API_TOKEN": "s3cret-value", "DSN": "db://me:${DB_PASSWORD}@here"}
+    entry = {"command": sys.executable, "args": [SERVER], "env": env, "repeatable": ["pid"]}
     (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"s": entry, "off": {"disabled": True}}}))
     (servers,) = Sources(mcp=str(tmp_path / "mcp.json")).tools()
     tools = add, variable, pid, erase, crash = await servers.tools()
@@ -26,6 +28,8 @@ async def test_a_stdio_server_from_the_usual_file(tmp_path, monkeypatch):
     assert [tool for tool in tools if tool.needs_approval({})] == [erase]
     assert variable.name.startswith("env_get")
     assert [(await variable.call({"name": name})).content for name in ("A", "PRIVATE")] == ["yes", "unset"]
+    quoted = [(await variable.call({"name": name})).content for name in ("API_TOKEN", "DSN")]
+    assert quoted == ["[hidden]", "db://me:[hidden]@here"]
     assert (await erase.call({})).error
     with pytest.raises(ToolError, match="'b' is a required"):
         await add.call({"a": 1})
@@ -38,7 +42,9 @@ async def test_a_stdio_server_from_the_usual_file(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("path", ["mcp", "sse"])
-async def test_an_agent_uses_http_servers_that_share_names(path):
+async def test_an_agent_uses_http_servers_that_share_names(path, monkeypatch):
+    monkeypatch.setenv("http_proxy", "http://127.0.0.1:0")  # This machine is never reached through one.
+    monkeypatch.setenv("no_proxy", "")
     with subprocess.Popen([sys.executable, SERVER, path], stdout=subprocess.PIPE, text=True) as process:
         try:
             entry = {"url": process.stdout.readline().strip(), "headers": {"X-Test": "1"}}

@@ -1,12 +1,13 @@
 """Where a server is, and which key it may be shown. A key from the environment goes only to the host it is for."""
 
-import ipaddress
 import os
 import re
 from dataclasses import dataclass, field
 from urllib.parse import SplitResult, urlsplit
 
 from workings.errors import UsageError
+from workings.tools.hosts import is_loopback
+from workings.tools.redaction import without
 
 PROVIDER_KEYS = {
     "api.openai.com": "OPENAI_API_KEY",
@@ -44,7 +45,7 @@ class Address:
 
     @property
     def loopback(self) -> bool:
-        return _is_loopback(urlsplit(self.api).hostname or "")
+        return is_loopback(urlsplit(self.api).hostname or "")
 
     def url(self, route: str) -> str:
         """A route such as `models` is under the API's prefix, and one such as `/tokenize` is beside it."""
@@ -52,11 +53,7 @@ class Address:
         return f"{url}?{self.query}" if self.query else url
 
     def redact(self, text: str) -> str:
-        """Text without our secrets, which servers and libraries like to quote back."""
-        for secret in filter(None, (self.key, self.query)):
-            # A placeholder such as "x" must not take the letters out of every word.
-            text = text.replace(secret, "***") if len(secret) > 7 else re.sub(rf"\b{re.escape(secret)}\b", "***", text)
-        return text
+        return without((self.key or "", self.query), text, "***")
 
 
 def _split(base_url: str) -> SplitResult:
@@ -79,14 +76,7 @@ def _key_in_environment(url: SplitResult) -> tuple[str, str | None]:
     if os.environ.get("OPENAI_BASE_URL", "").split("/")[:3] == [f"{url.scheme}:", "", url.netloc]:
         names.append("OPENAI_API_KEY")
     names.append("WORKINGS_API_KEY")
-    if _is_loopback(url.hostname or ""):
+    if is_loopback(url.hostname or ""):
         names += ["VLLM_API_KEY", "LLAMA_API_KEY", "OPENAI_API_KEY"]
     found = next((name for name in names if os.environ.get(name)), None)
     return (found, os.environ[found]) if found else (" or ".join(dict.fromkeys(names)), None)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

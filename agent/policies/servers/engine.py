@@ -51,6 +51,8 @@ class ServerEngine:
         except Gap:
             return await ask(stream=False)
         except Refused as refusal:
+            if refusal.status in (404, 405):
+                refusal = Refused(f"{refusal} (If only its chat route is open, pass --engine chat.)", refusal.status)
             raise self._replicas.blame(refusal) from None
 
     async def describe(self, sampling: Sampling) -> EngineInfo:

@@ -1,14 +1,12 @@
 """Sorts what a server refuses by what should happen next: try again, stop the episode, or tell the user."""
 
 import re
-import time
 from collections.abc import Mapping
-from contextlib import suppress
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 from workings.errors import ContextOverflow, InfrastructureError, UsageError, WorkingsError
 from workings.policies.servers.address import Address
+from workings.tools.hosts import retry_after
 
 MAX_RETRY_AFTER = 120.0
 
@@ -80,7 +78,7 @@ def failure(address: Address, status: int, body: Any, headers: Mapping[str, str]
         return Overflow(said, int(sizes[2]) - int(sizes[1]) if sizes else None)
     if status not in (408, 409, 429) and (status < 500 or status == 501):
         return Refused(said, status, detail)
-    if (wait := _retry_after(headers)) > MAX_RETRY_AFTER:
+    if (wait := retry_after(headers) or 0.0) > MAX_RETRY_AFTER:
         return InfrastructureError(f"{said} (it asks for a wait of {wait:.0f} s)")
     return InfrastructureError(said) if headers.get("x-should-retry") == "false" else Transient(said, status, wait)
 
@@ -98,13 +96,3 @@ def _message(body: Any) -> str:
     while isinstance(body, Mapping) and (inner := body.get("error") or body.get("message") or body.get("detail")):
         body = body["message"] if isinstance(body.get("message"), str) else inner
     return " ".join(str(body).split()) or "(no message)"
-
-
-def _retry_after(headers: Mapping[str, str]) -> float:
-    with suppress(KeyError, ValueError):
-        return float(headers["retry-after-ms"]) / 1000
-    with suppress(KeyError, ValueError):
-        return float(headers["retry-after"])
-    with suppress(KeyError, ValueError):
-        return parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
-    return 0.0

@@ -2,13 +2,17 @@
 
 import asyncio
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
+import orjson
 import tenacity
 
 from workings.errors import InfrastructureError, UsageError
+from workings.policies.base import Sampling, TokenRequest
 from workings.policies.servers.connection import Connection, Json
 from workings.policies.servers.failures import Garbled, Refused, Stalled, Transient, Unreachable
+from workings.policies.servers.wires import WIRES
 
 PROBE_SECONDS = 10.0
 UNNAMED = "default"
@@ -43,6 +47,8 @@ async def probe(connection: Connection, model: str | None, engine: str | None = 
         kind = engine
     entry = _choose(entries, model, kind, connection.address.api)
     parent = next((each for each in entries if each["id"] == entry.get("parent")), entry)  # Of a LoRA adapter.
+    if kind == "chat" and engine is None and not parent.get("owned_by"):
+        kind = await _unsigned(connection, entry["id"], parent)
     context = parent.get("max_model_len") or (parent.get("meta") or {}).get("n_ctx")
     names = [model] if kind == "llama.cpp" else [parent.get("root"), parent["id"], model]
     sources = tuple(dict.fromkeys(filter(None, names))) or (entry["id"],)
@@ -104,6 +110,23 @@ async def _ollama_or_chat(connection: Connection, suspected: bool) -> str:
             "If your conversations fit its context, --engine chat uses it as it is."
         )
     return "ollama"
+
+
+async def _unsigned(connection: Connection, model: str, entry: Json) -> str:
+    """A listing that names no owner may have a server's own fields. That server must then show that it takes ids."""
+    if entry.get("max_model_len"):
+        wire = WIRES["vllm"]
+    elif (entry.get("meta") or {}).get("n_ctx"):
+        wire = WIRES["llama.cpp"]
+    else:
+        return "chat"
+    with suppress(InfrastructureError, UsageError, LookupError, TypeError, AttributeError):
+        if "tokens" in await fetch(connection, "/tokenize", orjson.dumps(wire.tokenize(model, "Hi"))):
+            return wire.name
+        trial = wire.body(model, TokenRequest([0], Sampling(), 0, frozenset()), limit=1, stream=False)
+        if wire.read(await fetch(connection, wire.route, orjson.dumps(trial)), 0).ids:
+            return wire.name
+    return "chat"
 
 
 def _serves(entries: list[Json]) -> str:

@@ -90,7 +90,7 @@ class Replicas:
         """Tenacity is shown the first failure again, so that it decides on every wait."""
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(Transient),
-            wait=lambda state: max(0.0, job.failures[-1][1].retry_after) + _backoff(state),
+            wait=lambda state: job.failures[-1][1].retry_after + _backoff(state),
             stop=lambda state: job.strikes >= self._attempts or job.stalls >= MAX_STALLS,
         )
         with suppress(tenacity.RetryError):

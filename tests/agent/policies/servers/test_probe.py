@@ -1,6 +1,8 @@
 import pytest
+from aiohttp import web
 
 from support.server import Say, Server, error
+from support.web import serving
 from workings import Agent
 from workings.errors import InfrastructureError, UsageError
 from workings.policies import Sampling, connect
@@ -23,6 +25,30 @@ async def test_each_server_is_recognised_and_its_only_model_taken(kind, qwen):
     async with Server(kind=kind, model=qwen) as server:
         info = await describe(server, base_url=server.url.removesuffix("/v1"))
     assert (info.engine, info.model, info.token_exact) == (kind, qwen, kind not in ("ollama", "chat"))
+
+
+@pytest.mark.parametrize(
+    ("fields", "routes", "kind"),
+    [
+        ({"max_model_len": 99}, {"/v1/completions": {"choices": [{"token_ids": [5]}]}}, "vllm"),
+        ({"max_model_len": 99}, {"/v1/completions": {"choices": [{"text": "no ids"}]}}, "chat"),
+        ({"max_model_len": 99}, {}, "chat"),
+        ({"meta": {"n_ctx": 99}}, {"/completion": {"tokens": [5]}}, "llama.cpp"),
+    ],
+)
+async def test_a_listing_with_no_owner_is_judged_by_what_the_server_does(qwen, fields, routes, kind):
+    routes = routes | listing({"id": qwen, **fields})
+    async with serving() as service:
+        service.reply = lambda seen: routes.get(seen.target) or web.Response(status=404)
+        assert (await describe(service)).engine == kind
+
+
+async def test_a_token_server_whose_own_route_is_closed_names_the_way_out(qwen):
+    routes = listing({"id": qwen, "owned_by": "vllm"})
+    async with serving() as service, Agent(base_url=service.url) as agent:
+        service.reply = lambda seen: routes.get(seen.target) or web.Response(status=404)
+        with pytest.raises(UsageError, match="--engine chat"):
+            await agent.arun("Hi")
 
 
 async def test_a_token_server_can_be_used_through_chat_with_neutral_settings():
