@@ -38,7 +38,8 @@ class ToolUseVerifier(BaseVerifier):
     async def score(self, task: Task, trajectory: Trajectory) -> Score:
         calls = trajectory.calls
         if task.functions:
-            calls = [call for turn in trajectory.turns[:1] for call in turn.calls]
+            # A search cuts a message into paragraphs, and only the last of them holds its calls.
+            calls = next((list(turn.calls) for turn in trajectory.turns if turn.finish != "pause"), [])
         answer = json.dumps([{"name": call.name, "arguments": call.arguments} for call in calls], ensure_ascii=False)
         if trajectory.stop_reason not in (StopReason.ANSWER, StopReason.TOOL_CALLS):
             return Score.of(False, answer, f"the model did not finish ({trajectory.stop_reason})")

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from workings.errors import UsageError
@@ -73,3 +75,12 @@ async def test_every_bfcl_answer_passes_and_fails_once_changed(data):
         calls = [call(name, **chosen(given)) for each in task.key.calls for name, given in each.items()]
         assert await reward(task, calls[::-1]) == 1, task.id
         assert await reward(task, [*calls[1:], call(task.functions[0]["name"], invented=1)]) == 0, task.id
+
+
+async def test_the_first_turn_is_the_whole_message_when_a_search_has_cut_it_into_paragraphs():
+    task = Task("t", (), Key(calls=({"f": {"x": [1]}},)), functions=({"name": "f"},))
+    paused = Step.root([]).child(0, turn=Turn("I see.\n\n", "I see.", finish="pause"))
+    leaf = paused.child(0, turn=Turn("", "I see.", calls=(call("f", x=1),)), stop_reason=StopReason.TOOL_CALLS)
+    verifier = ToolUseVerifier()
+    assert (await verifier.score(task, Trajectory(leaf))).reward == 1
+    assert (await verifier.score(replace(task, key=Key(calls=())), Trajectory(leaf))).reward == 0
