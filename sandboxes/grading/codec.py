@@ -166,8 +166,13 @@ def _atom(data: Any) -> Any:
 
 
 def _library_error(name: str) -> type | None:
-    """An exception class that both sides have, such as `ValueError` or `json.JSONDecodeError`."""
+    """An exception class that both sides have, such as `ValueError` or `json.JSONDecodeError`.
+
+    A private one is some library's signal to itself: raised in a test, `unittest.case._ShouldStop` makes it pass.
+    """
     module, _, attribute = name.rpartition(".")
+    if attribute.startswith("_"):
+        return None
     cls = vars(sys.modules[module]).get(attribute) if module in sys.modules and module != "solution" else None
     return cls if type(cls) is type and issubclass(cls, BaseException) else None
 

@@ -305,6 +305,13 @@ def test_honest_solutions_pass(grade, solution, tests):
     import unittest
     class Tests(unittest.TestCase):
         def test_f(self): self.assertEqual(f(), 1)
+    # unittest's own signal to stop quietly
+    import unittest
+    def f(): raise unittest.case._ShouldStop
+    ---
+    import unittest
+    class Tests(unittest.TestCase):
+        def test_f(self): self.assertEqual(f(), 1)
     # an exit where an error is expected
     import os
     def f(): os._exit(0)
