@@ -25,6 +25,8 @@ _ASKED = re.compile(
     r"\b(?i:simplify|evaluate|compute|calculate|expand|factor|express|find|what is|value of|denominator(?: of)?)"
     rf"(?: the (?:following )?expression)?:?\s+({MATHS_SPAN}|[\d(][-+*/^×\d(). ]{{2,200}}(?=\?|\Z))"
 )
+_BASE = re.compile(r"-?\d[\dA-Fa-f.]*_\{?\d+\}?")
+"""A numeral with its base, which algebra would drop."""
 _SET_SYNTAX = re.compile(r"\\(?:setminus|backslash|cap|mathbb)\b")
 
 
@@ -187,6 +189,8 @@ class _Comparison:
     def values(self, gold: str, answer: str) -> bool:
         if _squeezed(gold) == _squeezed(answer):
             return True
+        if all(bases := [_BASE.fullmatch(_squeezed(text)) for text in (gold, answer)]):
+            return len({base[0].replace("{", "").replace("}", "").upper() for base in bases if base}) == 1
         if _is_prose(gold) or _is_prose(answer):
             # "abc" may be a product, but only against something that is plainly maths. Anagrams are not equal.
             if _is_prose(gold) and _is_prose(answer):

@@ -104,6 +104,8 @@ def _leading_value(text: str) -> str | None:
 
 
 def _unmarked(text: str) -> list[str | None]:
+    if not _ASIDE.sub("", text).strip() and not is_bare(text.strip("`")):
+        raise NoAnswer("the message is only code, and states no answer")
     text = _ASIDE.sub("", text).strip() or text.strip("`")
     if len(text) < 1000 and is_bare(text) and not re.search(r"\. ", text):
         return [_stated(text)]

@@ -33,7 +33,7 @@ _QUALIFIERS = frozenset(
     " root twice double doubled mod modulo pi sqrt".split()
 ) | frozenset(COUNTS | SCALES)
 _UNIT = re.compile(
-    rf"(?:\^\\circ|%|(?<=\d)(?:st|nd|rd|th|[ckm]m|kg|/[a-z]{(3,)})\b|\^\{{\\text\{{(?:st|nd|rd|th)\}}\}}"
+    rf"(?:\^\\circ|%|(?<=\d)(?:st|nd|rd|th|[ckm]m|kg|/[a-z]{{3,}})\b|\^\{{\\text\{{(?:st|nd|rd|th)\}}\}}"
     r"|\\text\{[^{}\d]*(?:\^\{\d\})?\}"
     rf"|(?<=[\d}})] )(?:[A-Za-z]{{3,}}|[ckm]m|[km]g|m[lL]|ft|lb|oz|hr|sq|in|[mgL](?=\Z|/[a-z])|m(?=\^\{{[23]\}}\Z)))"
     rf"(?:\\text\{{[^{{}}\d]*\}}|\^\{{-?\d\}}|\\cdot|[A-Za-z /.()-]){{0,60}}+\Z"

@@ -98,10 +98,13 @@ SAME = pairs(r"""
     21.93 ~ \frac{307}{14}
     2^{2022} - 1 ~ 4^{1011} - 1
     2^{100000} ~ 4^{50000}
+    15 ~ \$15/hour
+    52_8 ~ 52_{8}
 """)
 DIFFERENT = pairs(r"""
     \frac{1}{3} ~ 0.33
     \pi ~ 3.14
+    101_2 ~ 101_3
     123456.71 ~ 123456.7
     1000000 ~ 999999.9999
     10^{100} + \sqrt{2} ~ 10^{100} + \sqrt{3}
@@ -207,6 +210,7 @@ STATED = pairs(r"""
 """)
 HEDGES = [
     "12 or 13",
+    "```python\nprint(3 * 4)\n```",
     "12, 13",
     "The answer is twelve or thirteen.",
     "The answer is twelve thirds.",
