@@ -5,7 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, SupportsFloat
 
 from workings.errors import InfrastructureError
 from workings.trace import Step, Trajectory
@@ -58,7 +58,7 @@ class FunctionScorer(Scorer):
         for step in steps:
             result = self._function(Trajectory(step))
             value = await result if inspect.isawaitable(result) else result
-            if value is None or not math.isfinite(value):
-                raise InfrastructureError(f"The scorer gave {value} where a number from 0 to 1 was needed.")
+            if not isinstance(value, SupportsFloat) or not 0 <= float(value) <= 1:
+                raise InfrastructureError(f"The scorer gave {value!r:.80} where a number from 0 to 1 was needed.")
             values.append(float(value))
         return Ratings(values)

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -89,7 +90,7 @@ class StrategySettings(BaseModel):
         if self.guided:
             if verifier is None:
                 raise UsageError("--scorer verifier needs tasks with an answer key.")
-            return FunctionScorer(verifier, steps=False)
+            return FunctionScorer(partial(_clamped, verifier), steps=False)
         if self.scorer in (None, "judge"):
             # Best-of-n only compares whole answers, so one verdict each is enough.
             steps = self.scorer_kind == "steps" if self.strategy in ("best-of-n", "self-consistency") else steps
@@ -102,3 +103,9 @@ class StrategySettings(BaseModel):
             loaded = load(self.scorer)
             return loaded if isinstance(loaded, Scorer) else FunctionScorer(loaded, steps=steps)
         return CheckpointScorer(self.scorer)
+
+
+async def _clamped(verifier: Verify, trajectory: Trajectory) -> float | None:
+    """Weights and shaping can take a reward outside the range of a scorer's values."""
+    reward = await verifier(trajectory)
+    return None if reward is None else min(1.0, max(0.0, reward))

@@ -1,8 +1,13 @@
 """Strategies that sample whole answers and pick one: by vote, or by a scorer."""
 
+import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from workings.branch import Branch
+from workings.rewards.claims import NoAnswer, claims
+from workings.rewards.code.solution import python_blocks
+from workings.rewards.code.syntax import try_parse, unparse
 from workings.rewards.maths import MathVerifier, extract_answer
 from workings.strategies.base import Outcome, Strategy
 from workings.strategies.scorer import Aggregation, Scorer
@@ -10,11 +15,27 @@ from workings.strategies.search import Scored, Search
 from workings.trace import Step, StopReason, Trajectory
 
 
-def ballot(trajectory: Trajectory) -> str | None:
-    """What a trajectory votes for: its final answer, or the calls that it ended on."""
+_PROGRAM = re.compile(r"^(?:async def|def|class) |\binput\(|\bstdin\b", re.M)
+
+Ballot = str | tuple[str, ...]
+"""A final answer, which its equivalents vote with. Calls and programs are a tuple, and must be the same."""
+
+
+def ballot(trajectory: Trajectory) -> Ballot | None:
+    """What a trajectory votes for: the calls that it ended on, its program, or its final answer."""
     if trajectory.stop_reason is StopReason.TOOL_CALLS:
-        return repr(sorted(repr((call.name, sorted(call.arguments.items()))) for call in trajectory.calls))
-    return trajectory.answer and (extract_answer(trajectory.answer) or trajectory.answer.strip())
+        return tuple(sorted(repr((call.name, sorted(call.arguments.items()))) for call in trajectory.calls))
+    message = trajectory.answer
+    return message and (_program(message) or extract_answer(message) or message.strip())
+
+
+def _program(message: str) -> tuple[str, ...]:
+    """The code of a message that states no other answer, without comments or layout."""
+    blocks = [block for block in python_blocks(message) if _PROGRAM.search(block)]
+    with suppress(NoAnswer):
+        if blocks and claims(message):
+            return ()
+    return tuple(unparse(tree.body) if (tree := try_parse(block)) else block for block in blocks)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +49,7 @@ class SelfConsistency(Strategy):
     _maths: MathVerifier = field(default_factory=MathVerifier, init=False, repr=False, compare=False)
 
     async def solve(self, root: Branch) -> Outcome:
-        camps: dict[str, list[Step]] = {}
+        camps: dict[Ballot, list[Step]] = {}
         async with Search(root, self.tokens, self.scorer, self.aggregation) as search:
 
             def weight(camp: list[Step]) -> float:
@@ -46,10 +67,10 @@ class SelfConsistency(Strategy):
                 lead = first - second
             return search.outcome(max(max(camps.values(), key=weight), key=search.rank) if camps else None)
 
-    async def _camp(self, answer: str, known: list[str]) -> str:
-        if answer not in known:
+    async def _camp(self, answer: Ballot, known: list[Ballot]) -> Ballot:
+        if isinstance(answer, str) and answer not in known:
             for other in known:
-                if await self._maths.equivalent(other, answer):
+                if isinstance(other, str) and await self._maths.equivalent(other, answer):
                     return other
         return answer
 

@@ -29,7 +29,7 @@ def find_module(trajectory: Trajectory, suite: Suite) -> Solution | None:
     answer = _visible(trajectory.answer or "")
     if source := _module(answer, suite):
         return Solution(source)
-    blocks, cells = _blocks(answer), _cells(trajectory)
+    blocks, cells = python_blocks(answer), _cells(trajectory)
     if (
         not blocks
         and (tree := try_parse(answer))
@@ -53,7 +53,7 @@ def find_script(trajectory: Trajectory) -> Solution | None:
     answer = _visible(trajectory.answer or "")
     if _WRITES_OUTPUT.search(answer) and try_parse(answer):
         return Solution(answer)
-    for pieces in (_blocks(answer), _cells(trajectory)):
+    for pieces in (python_blocks(answer), _cells(trajectory)):
         for sign in (_READS_INPUT, _WRITES_OUTPUT):
             if found := [piece for piece in pieces if sign.search(piece) and try_parse(piece)]:
                 return Solution(found[-1])
@@ -68,7 +68,7 @@ def _visible(answer: str) -> str:
     return "" if "<think>" in text else text
 
 
-def _blocks(text: str) -> list[str]:
+def python_blocks(text: str) -> list[str]:
     """The fenced Python blocks. One left open runs to the end."""
     blocks: list[tuple[re.Match[str], list[str]]] = []
     opening = None

@@ -109,6 +109,13 @@ async def test_equivalent_answers_vote_together():
     assert "3" not in outcome.answer
 
 
+async def test_programs_vote_by_their_code_and_not_by_the_words_around_it():
+    bodies = iter([("x + x", 1), ("x - x", 1), ("x*x", 2), ("x * x  # a square", 3)])
+    reply = "```python\ndef f(x):\n    return {}\n```\nIt has {} lines."
+    agent = Agent(ScriptedPolicy(lambda request: reply.format(*next(bodies))))
+    assert "*" in (await SelfConsistency(samples=4).arun(agent, "?")).answer
+
+
 async def test_a_settled_vote_samples_no_more():
     outcome = await SelfConsistency(samples=16).arun(answering("7"), "?")
     assert 1 + len(outcome.others) == 9
@@ -161,6 +168,12 @@ async def test_a_failing_scorer_leaves_nothing_open():
     with pytest.raises(InfrastructureError):
         await MCTS(scorer=FunctionScorer(lambda t: None if len(t.turns) > 2 else 1)).arun(agent, QUESTION)
     assert tally.live == 0
+
+
+@pytest.mark.parametrize("value", [-3.0, 7, "good", float("nan")])
+async def test_a_value_outside_0_to_1_is_refused(value):
+    with pytest.raises(InfrastructureError, match="from 0 to 1"):
+        await BestOfN(scorer=FunctionScorer(lambda trajectory: value), samples=1).arun(answering("1"), "?")
 
 
 async def test_search_forks_a_real_interpreter():
