@@ -1,6 +1,7 @@
 """`workings ask`: one turn of a chat, for the shell."""
 
 import asyncio
+import io
 import json
 import secrets
 import select
@@ -84,7 +85,7 @@ def _piped() -> str:
     if len(data) > MAX_PIPED_MB << 20:
         raise UsageError(f"More than {MAX_PIPED_MB} MB was piped in. Give it as a file, with --attach.")
     try:
-        return data.decode("utf-8-sig").replace("\r\n", "\n").strip("\n")
+        return io.StringIO(data.decode("utf-8-sig"), newline=None).read().strip("\n")
     except UnicodeDecodeError:
         raise UsageError("What was piped in is not UTF-8 text. Convert it, or give it with --attach.") from None
 

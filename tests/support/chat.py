@@ -57,7 +57,7 @@ class Terminal:
     def __init__(self, *arguments, cwd):
         self._keys, screen = pty.openpty()
         fcntl.ioctl(screen, termios.TIOCSWINSZ, struct.pack("4H", 40, 160, 0, 0))
-        settings = {"TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1", "XDG_DATA_HOME": str(cwd), "HOME": str(cwd)}
+        settings = {"TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1", "XDG_DATA_HOME": f"{cwd}/data", "HOME": str(cwd)}
         self.process = subprocess.Popen(
             command(*arguments),
             stdin=screen,
@@ -98,5 +98,7 @@ class Terminal:
                 with suppress(OSError):
                     self.raw += os.read(self._keys, 65536)
                     continue
-            assert alive and time.monotonic() < deadline, f"no {text!r} in {self.raw[self._seen :][-3000:]!r}"
+            assert alive and time.monotonic() < deadline, (
+                f"no {text!r} in {self.raw[self._seen :].decode(errors='replace')[-3000:]!r}"
+            )
         self._seen = found.end()

@@ -29,10 +29,12 @@ class ChatOptions(Options):
     def over(self, run: Run) -> "ChatOptions":
         """A saved chat's options, under those that were given now. Leave to cause side effects is not inherited."""
         saved = ChatOptions.from_run(run)
-        groups = {name: replace(getattr(saved, name), **_given(getattr(self, name))) for name in ("model", "sources")}
-        agent = replace(saved.agent, **_given(self.agent) | {"allow_side_effects": self.agent.allow_side_effects})
-        strategy = saved.strategy if self.strategy == StrategySettings() else self.strategy
-        return ChatOptions(agent=agent, strategy=strategy, **groups)
+        return ChatOptions(
+            model=replace(saved.model, **_given(self.model)),
+            agent=replace(replace(saved.agent, allow_side_effects=False), **_given(self.agent)),
+            sources=replace(saved.sources, **_given(self.sources)),
+            strategy=saved.strategy if self.strategy == StrategySettings() else self.strategy,
+        )
 
 
 def _given(group: Any) -> dict[str, Any]:

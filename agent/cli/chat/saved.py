@@ -106,6 +106,7 @@ class Saved:
         self._manifest = manifest
         self._tasks: dict[str, int] = {}
         self._tasks_end = 0
+        self._seconds = 0.0
         self._samples: Counter[int] = Counter()
         self._rollouts = Log(folder / ROLLOUTS, 0)
         self._digests: dict[bytes, str] = {}
@@ -123,6 +124,7 @@ class Saved:
             )
             raise UsageError(f"This chat was with {was}, not {now}. Its folder holds one model's replies.")
         self._manifest = replace(run.manifest, settings=self._manifest.settings)
+        self._seconds = run.manifest.seconds
         with (self.folder / TASKS).open("rb") as file:
             self._tasks_end = sum(map(len, islice(file, run.manifest.tasks)))
         records: dict[tuple[int, int], Record] = {}
@@ -158,8 +160,7 @@ class Saved:
             )
             for turn, each in enumerate(history.exchanges, 1)
         ]
-        samples = max(self._samples.values(), default=1)
-        write_manifest(self.folder, replace(self._manifest, tasks=len(self._tasks), samples=samples))
+        self._write_manifest()
         chat = _Chat(FORMAT_VERSION, history.seed, history.attempts, self._save_files(history.attached), exchanges)
         with replacing(self.folder / CHAT) as draft:
             draft.write_bytes(encode(chat) + b"\n")
@@ -192,17 +193,21 @@ class Saved:
                 os.fsync(file.fileno())
             self._tasks_end += size
             self._tasks[task.id] = len(self._tasks)
-            write_manifest(self.folder, replace(self._manifest, tasks=len(self._tasks)))
+            self._write_manifest()  # No rollout may name a task that a reader does not count.
         position = self._tasks[task.id]
         sample = self._samples[position]
         score = None if part.failure is None else Score.unscored(part.failure)
+        line = Line.of(position, task, sample, part.outcome, score, tools=self._manifest.tools)
         with self._rollouts.writing():
-            self._rollouts.append(
-                position, Line.of(position, task, sample, part.outcome, score, tools=self._manifest.tools)
-            )
+            self._rollouts.append(position, line)
+        self._seconds += line.usage.model_seconds + line.usage.tool_seconds
         self._samples[position] += 1
         part.saved_as = position, sample
         return part.saved_as
+
+    def _write_manifest(self) -> None:
+        tasks, samples = len(self._tasks), max(self._samples.values(), default=1)
+        write_manifest(self.folder, replace(self._manifest, tasks=tasks, samples=samples, seconds=self._seconds))
 
     def _save_files(self, files: Mapping[str, bytes]) -> _Files:
         for data in files.values():

@@ -35,7 +35,7 @@ def test_a_pipe_gets_only_the_answer_as_it_was_written(cli):
 
 
 def test_piped_text_follows_the_question_or_is_it(cli):
-    assert cli("ask", "say this:", piped="\ufeffé\r\nb\r\n".encode())[1] == "this:\n\né\nb\n"
+    assert cli("ask", "say this:", piped="\ufeffé\r\nb\r".encode())[1] == "this:\n\né\nb\n"
     assert cli("ask", piped=b"say all\n")[1] == "all\n"
 
 

@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from support import chat as script
+from support.batch import stats
 from support.chat import Terminal
 from support.server import spawn
 from workings.runs import Run
@@ -14,6 +15,13 @@ from workings.runs import Run
 def url():
     with spawn("support.chat:obey") as url:
         yield url
+
+
+def hang(terminal, url):
+    before = stats(url)["requests"]
+    terminal.enter("hang")
+    while stats(url)["requests"] == before:
+        terminal.expect("Working")
 
 
 def test_a_sitting_and_its_resumption(url, tmp_path):
@@ -26,8 +34,7 @@ def test_a_sitting_and_its_resumption(url, tmp_path):
         terminal.expect("call python")
         terminal.type("\x03")
         terminal.expect("Cancelled.")
-        terminal.enter("hang")
-        terminal.expect("Working")
+        hang(terminal, url)
         terminal.type("\x03")
         terminal.expect("Cancelled.")
         terminal.enter("hostile")
@@ -49,8 +56,7 @@ def test_a_sitting_and_its_resumption(url, tmp_path):
         terminal.expect("List the model's tools")
         terminal.type("\t\r")
         terminal.expect("Add a line to a file")
-        terminal.enter("hang")
-        terminal.expect("Working")
+        hang(terminal, url)
         terminal.process.send_signal(signal.SIGTERM)
         assert terminal.process.wait() == 143
 
