@@ -17,10 +17,10 @@ _COLOURS = {"right": "green", "wrong": "red", "unscored": "yellow", "ungraded": 
 def rollout_view(record: Record) -> RenderableType:
     messages = record.trajectory.messages if record.trajectory else record.task.messages
     title = plain(f"Task {record.task.id}, sample {record.sample}", "bold")
-    return Group(title, *(panel for message in messages for panel in _panels(message)), _verdict(record))
+    return Group(title, *(panel for message in messages for panel in panels(message)), _verdict(record))
 
 
-def _panels(message: Message) -> Iterator[Panel]:
+def panels(message: Message) -> Iterator[Panel]:
     if message.get("reasoning_content"):
         yield _panel("thinking", plain(message["reasoning_content"].strip(), "dim italic"), "dim")
     if message["role"] == "tool":

@@ -12,7 +12,7 @@ from rich.spinner import Spinner
 
 from workings.cli.chat.exchange import Exchange
 from workings.cli.chat.markdown import markdown, split_finished
-from workings.cli.rollout import _panels as panels
+from workings.cli.rollout import panels
 from workings.cli.terminal import plain
 from workings.events import Event, TextDelta, ToolFinished, ToolStarted
 from workings.trace import StopReason, ToolCall, Turn
