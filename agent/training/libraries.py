@@ -1,5 +1,7 @@
 """The training libraries, imported with their telemetry off. The rest of this package takes them from here."""
 
+import os
+
 from workings.errors import missing_extra
 
 try:
@@ -14,5 +16,7 @@ except ImportError as error:
 
 # Each of TRL's trainers reports itself to the Hub when it is made. The variable for this is read only on import.
 huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
+# On a GPU, transformers would download compiled kernels from the Hub and run them, and fail where it cannot.
+os.environ.setdefault("USE_HUB_KERNELS", "0")
 
 __all__ = ["datasets", "peft", "torch", "transformers", "trl"]

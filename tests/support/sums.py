@@ -51,5 +51,6 @@ def save_tiny_model(folder, tokenizer):
 
     shape = {"hidden_size": 32, "num_hidden_layers": 1, "max_position_embeddings": 2048}
     model = tiny_model(vocab_size=len(tokenizer), pad_token_id=None, eos_token_id=tokenizer.eos_token_id, **shape)
+    model.model.norm.weight.data *= 3  # An adapter cannot scale the logits, so they need room to favour a token.
     model.save_pretrained(folder)
     return folder

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from support.families import FAMILIES, ScriptedEngine, save_family
+from support.server import Server
 from support.sums import CALLS, QUESTION
 from support.tiny_models import next_logits
 from workings import Agent, UsageError
@@ -31,8 +32,8 @@ def agent(**options):
     return Agent(ScriptedPolicy([]), **options)
 
 
-def early_letters(task, trajectory):
-    return sum(id < 200 for id in trajectory.turns[0].tokens.sampled) / 4
+def odd_token(task, trajectory):
+    return float(trajectory.turns[0].tokens.sampled[0] % 2)
 
 
 def scripted(family, folder, *replies):
@@ -44,17 +45,17 @@ def scripted(family, folder, *replies):
 @pytest.mark.parametrize("full", [False, True])
 def test_grpo_raises_held_out_reward(sums, tmp_path, full):
     training = Training(
-        model=sums[1], out=tmp_path, full=full, steps=12, batch_size=16, micro_batch_size=16, learning_rate=2e-2
+        model=sums[1], out=tmp_path, full=full, steps=12, batch_size=32, micro_batch_size=32, learning_rate=5e-3
     )
-    held_out = [{"question": f"Say {n}."} for n in range(24)]
-    log = train_grpo(agent(max_turn_tokens=4), TASKS, training, Online(), rewards=early_letters, held_out=held_out).log
+    held_out = [{"question": f"Say {n}."} for n in range(64)]
+    log = train_grpo(agent(max_turn_tokens=1), TASKS, training, Online(), rewards=odd_token, held_out=held_out).log
     first, *_, last = (entry["eval_reward"] for entry in log if "eval_reward" in entry)
     assert last > first + 0.15
     assert [entry["kl"] for entry in log if "kl" in entry][-1] > 0
 
 
 def test_your_own_trainer_gets_the_logprobs_of_its_current_weights(sums, tmp_path):
-    rollouts, errors = Rollouts(agent(max_turn_tokens=4), rewards=early_letters), []
+    rollouts, errors = Rollouts(agent(max_turn_tokens=4), rewards=odd_token), []
 
     def checked(prompts, trainer):
         batch = rollouts(prompts, trainer)
