@@ -47,7 +47,7 @@ def _judge(
     except BaseException as error:
         return {"verdict": "unscored", "reason": f"the tests could not be set up: {one_line(error)}"}
     reached: set[int] = set()
-    vars(tests).update(__reached__=reached.add, __unspoilt__=_unspoilt, __unittest__=_unittest)
+    vars(tests).update(__reached__=reached.add, __unspoilt__=_unspoilt, __unittest__=_unittest, __set_up__=_set_up)
     try:
         _bind(link, tests, required, free)
         execute(source, tests, _FILENAME)
@@ -93,14 +93,25 @@ def _copied(value: Any) -> Any:
     return copy.deepcopy(value)
 
 
-def _unittest(case: type) -> None:
+def _set_up(tests: Any) -> Any:
+    """An instance of a pytest-style class, ready for one test."""
+    if method := getattr(tests, "setup_method", None):
+        method(*[None] * (method.__code__.co_argcount - 1))
+    return tests
+
+
+def _unittest(case: type) -> bool:
+    """Run a class's tests, if it is a `TestCase`, and say whether it was."""
     import unittest
 
+    if not issubclass(case, unittest.TestCase):
+        return False
     result = unittest.TestResult()
     result.failfast = True
     unittest.defaultTestLoader.loadTestsFromTestCase(case).run(result)
     for test, report in (*result.errors, *result.failures, *result.skipped):
         raise _Failed(f"{test.id()} did not pass: {report.strip().rpartition(chr(10))[2]:.300}")
+    return True
 
 
 def _line(error: BaseException) -> int | None:

@@ -21,7 +21,15 @@ def runnable(statements: list[ast.stmt], entry_point: str | None) -> list[ast.st
         script += parse("\n".join(calls)).body
     if not any(map(_asserts, _reachable(script))):
         raise UsageError("The task's tests assert nothing, so any solution would pass them.")
-    return script
+    return [_without_exit(node) for node in script]
+
+
+def _without_exit(node: ast.stmt) -> ast.stmt:
+    """`sys.exit(main())` as the assertion that it makes, so that the script can reach its end."""
+    match node:
+        case ast.Expr(ast.Call(function, status)) if ast.unparse(function) in ("sys.exit", "exit"):
+            return parse(f"assert not ({ast.unparse(status[0]) if status else None})").body[0]
+    return node
 
 
 def _unguarded(node: ast.stmt) -> list[ast.stmt]:
@@ -44,10 +52,11 @@ def _calls(
     node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef, entry_point: str | None, used: bool
 ) -> list[str]:
     if isinstance(node, ast.ClassDef):
-        tests = [each for each in node.body if isinstance(each, _FUNCTIONS) and each.name.startswith("test")]
+        tests = _test_methods(node)
+        calls = [_call(each, f"__set_up__({node.name}()).{each.name}()") for each in tests]
         if tests and node.bases:
-            return [f"__unittest__({node.name})"]
-        return [_call(each, f"{node.name}().{each.name}()") for each in tests if not used]
+            return [f"if not __unittest__({node.name}): {'; '.join(calls)}"]
+        return [] if used else calls
     is_test = node.name == "check" or node.name.startswith("test")
     needs = len(node.args.posonlyargs) + len(node.args.args) - len(node.args.defaults)
     if used or not (is_test or (needs == 0 and _asserts(node))):
@@ -58,6 +67,10 @@ def _calls(
         return [_call(node, f"{node.name}({entry_point})")]
     hint = "Name the function to give it in `entry_point`." if node.name == "check" else "Call it in the tests."
     raise UsageError(f"The task's tests define {node.name}(), which takes arguments, and never call it. {hint}")
+
+
+def _test_methods(node: ast.ClassDef) -> list[ast.FunctionDef | ast.AsyncFunctionDef]:
+    return [each for each in node.body if isinstance(each, _FUNCTIONS) and each.name.startswith("test")]
 
 
 def _call(function: ast.stmt, call: str) -> str:
@@ -74,7 +87,8 @@ def _reachable(script: list[ast.stmt]) -> Iterator[ast.stmt]:
 
 def _asserts(node: ast.AST) -> bool:
     return any(
-        isinstance(each, ast.Assert | ast.Raise)
+        isinstance(each, ast.Raise)
+        or (isinstance(each, ast.Assert) and not isinstance(each.test, ast.Tuple))  # A tuple is always true.
         or (isinstance(each, ast.Call) and _says(each.func, "assert", "raises"))
         for each in ast.walk(node)
     )
@@ -102,17 +116,26 @@ def instrument(lines: list[str], subjects: frozenset[str]) -> tuple[str, list[in
     return "\n".join(lines), proofs
 
 
-def _unconditional(statements: list[ast.stmt], *, enclosed: bool) -> Iterator[ast.Assert]:
+def _unconditional(statements: list[ast.stmt], *, enclosed: bool) -> Iterator[ast.stmt]:
     """The asserts in loops and `with` blocks that no condition stands in front of."""
     for node in statements:
-        if isinstance(node, ast.Assert) and enclosed and not isinstance(node.test, ast.Constant):
+        if enclosed and _is_assertion(node):
             yield node
+        elif isinstance(node, ast.ClassDef):
+            yield from _unconditional([*_test_methods(node)], enclosed=False)
         elif isinstance(node, ast.For | ast.While) or (isinstance(node, ast.With) and not _expects_error(node)):
             yield from _unconditional(node.body, enclosed=True)
         elif isinstance(node, DEFINITIONS) and (node.name == "check" or node.name.lower().startswith("test")):
             yield from _unconditional(node.body, enclosed=False)
         elif not isinstance(node, DEFINITIONS) and any(isinstance(each, _JUMPS) for each in ast.walk(node)):
             return
+
+
+def _is_assertion(node: ast.stmt) -> bool:
+    """An assert that can pass, or a call such as `self.assertEqual(a, b)`."""
+    if isinstance(node, ast.Assert):
+        return not isinstance(node.test, ast.Constant)
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) and _says(node.value.func, "assert")
 
 
 def _expects_error(node: ast.With) -> bool:

@@ -214,6 +214,14 @@ def test_fault_cases(grade, case):
             self.assertRaises(ZeroDivisionError, f, 0)
     if __name__ == "__main__":
         unittest.main()
+    # a pytest-style class, and a closing exit
+    def f(): return [1]
+    ---
+    import sys
+    class TestF(object):
+        def setup_method(self): self.wanted = [1]
+        def test_f(self): assert f() == self.wanted
+    sys.exit(0)
 """)
 def test_honest_solutions_pass(grade, solution, tests):
     score = grade(solution, tests)
@@ -312,6 +320,19 @@ def test_honest_solutions_pass(grade, solution, tests):
     import unittest
     class Tests(unittest.TestCase):
         def test_f(self): self.assertEqual(f(), 1)
+    # a unittest loop over nothing
+    def f(): return []
+    ---
+    import unittest
+    class Cases(unittest.TestCase):
+        def test_f(self):
+            for got, wanted in zip(f(), [1, 2]): self.assertEqual(got, wanted)
+    # tests that report through their exit status
+    def f(): return 0
+    ---
+    import sys
+    assert f() < 5
+    sys.exit(0 if f() == 1 else 1)
     # an exit where an error is expected
     import os
     def f(): os._exit(0)
@@ -492,6 +513,7 @@ def test_standard_input_and_output(grade, program, reward):
         (Key(tests="def helper(x):\n    assert f(x)"), "assert nothing"),
         (Key(tests="assert True"), "nothing from the solution"),
         (Key(tests=CHECK), "entry_point"),
+        (Key(tests="assert (f() == 1, 'oops')"), "assert nothing"),
     ],
 )
 async def test_tests_that_prove_nothing_are_a_data_error(key, message):
