@@ -14,7 +14,6 @@ from workings.strategies.scorer import Aggregation, Scorer
 from workings.strategies.search import Scored, Search
 from workings.trace import Step, StopReason, Trajectory
 
-
 _PROGRAM = re.compile(r"^(?:async def|def|class) |\binput\(|\bstdin\b", re.M)
 
 Ballot = str | tuple[str, ...]

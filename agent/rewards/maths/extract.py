@@ -91,6 +91,7 @@ def _stated(statement: str) -> str | None:
     """The value in what follows "the answer is"."""
     statement = _ASIDE.sub("", statement).strip("! ")
     if is_bare(statement):
+        statement = re.sub(MATHS_SPAN, lambda span: span[0].replace("\n", " "), statement)
         return re.sub(r"(?:\A|\s*\n)\s*(?:[-*•] )?", ", ", statement).removeprefix(", ")
     first, _, rest = statement.partition(" ")
     if first.lower() in COUNTS and not re.search(r"\d", rest):

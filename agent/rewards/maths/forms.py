@@ -126,7 +126,7 @@ def _equation(text: str, sides: list[str]) -> Form:
         return read(text[len(sides[1]) :].strip())
     if sides[-2] == r"\approx" and (len(sides) > 3 or re.search(r"\d|\\pi", sides[0])):
         return read(" ".join(sides[:-2]))
-    if len(numerals := {side for side in sides[::2] if side.isdigit()}) > 1:
+    if len(numerals := {side for side in sides[::2] if re.fullmatch(r"-?\d+(?:\.\d+)?", side)}) > 1:
         return _list(text, [_value(numeral) for numeral in sorted(numerals)])
     name = without_text(sides[0])
     terms = split(name, re.compile(r"(?<=.)[-+]"))[::2]

@@ -20,11 +20,12 @@ _SPELLINGS = {
         "ft foot feet,yd yard,mi mile,mg milligram,g gram,kg kilogram,lb pound,oz ounce,ml milliliter millilitre,"
         "l liter litre,gal gallon,s sec second,min minute,h hr hour,day,week,month,yr year,deg degree,rad radian,"
         "% percent,usd dollar,cent,eur euro,gbp,c celsius,f fahrenheit,mph,kph kmh,"
-        "/ per,2 square sq squared,3 cubic cubed"
+        "am,pm,/ per,2 square sq squared,3 cubic cubed"
     ).split(",")
     for spelling in names.split()
 }
 KNOWN = frozenset(_SPELLINGS.values())
+_WORDS = "|".join(name for name in _SPELLINGS if len(name) > 2)
 _COMPOUNDS = {"mph": ["mi", "/", "h"], "kph": ["km", "/", "h"]}
 _MONEY = {"¤": "usd", "€": "eur", "£": "gbp"}
 _QUALIFIERS = frozenset(
@@ -33,7 +34,7 @@ _QUALIFIERS = frozenset(
     " root twice double doubled mod modulo pi sqrt".split()
 ) | frozenset(COUNTS | SCALES)
 _UNIT = re.compile(
-    rf"(?:\^\\circ|%|(?<=\d)(?:st|nd|rd|th|[ckm]m|kg|/[a-z]{{3,}})\b|\^\{{\\text\{{(?:st|nd|rd|th)\}}\}}"
+    rf"(?:\^\\circ|%|(?<=\d)(?:st|nd|rd|th|[ckm]m|kg|/(?:{_WORDS})s?)\b|\^\{{\\text\{{(?:st|nd|rd|th)\}}\}}"
     r"|\\text\{[^{}\d]*(?:\^\{\d\})?\}"
     rf"|(?<=[\d}})] )(?:[A-Za-z]{{3,}}|[ckm]m|[km]g|m[lL]|ft|lb|oz|hr|sq|in|[mgL](?=\Z|/[a-z])|m(?=\^\{{[23]\}}\Z)))"
     rf"(?:\\text\{{[^{{}}\d]*\}}|\^\{{-?\d\}}|\\cdot|[A-Za-z /.()-]){{0,60}}+\Z"
@@ -53,9 +54,8 @@ def split_unit(text: str) -> tuple[str, tuple[str, ...]]:
     match = _UNIT.search(text)
     if not match or not (value := text[: match.start()].strip()) or value[-1] in "+-=/^_" or value.isalpha():
         return text, tuple(unit)
-    names = re.findall(
-        r"[a-z]+|[%/\d]", without_text(match[0]).replace(r"^\circ", " deg ").replace(r"\cdot", "").lower()
-    )
+    spelt = without_text(match[0]).replace(r"^\circ", " deg ").replace(r"\cdot", "").lower()
+    names = re.findall(r"[a-z]+|[%/\d]", re.sub(r"\b([ap])\. ?m\b", r"\1m", spelt))
     stems = [name.removesuffix("s") if len(name) > 2 and name not in _SPELLINGS else name for name in names]
     if _QUALIFIERS.intersection(stems) or stems in (["squared"], ["cubed"]) or re.search(r"\\(?:sin|cos|tan)", value):
         return text, tuple(unit)

@@ -99,12 +99,15 @@ SAME = pairs(r"""
     2^{2022} - 1 ~ 4^{1011} - 1
     2^{100000} ~ 4^{50000}
     15 ~ \$15/hour
-    52_8 ~ 52_{8}
+    4:30 \text{ p.m.} ~ 4:30 \text{ PM}
 """)
 DIFFERENT = pairs(r"""
     \frac{1}{3} ~ 0.33
     \pi ~ 3.14
     101_2 ~ 101_3
+    5 ~ 5/abc
+    18 ~ 17.5 = 18
+    4:30 \text{ p.m.} ~ 4:30 \text{ a.m.}
     123456.71 ~ 123456.7
     1000000 ~ 999999.9999
     10^{100} + \sqrt{2} ~ 10^{100} + \sqrt{3}
@@ -181,6 +184,8 @@ STATED = pairs(r"""
     18 ~ She makes 9 * 2 = $18 a day.<br>#### 18
     18 ~ #### Step 1: add 3 and 4<br>That is done.<br>So she makes $18.
     18 ~ <answer>18</answer>
+    18 ~ Answer:<br><br>$$<br>18<br>$$
+    0.5 ~ The final answer is:<br>\[<br>\frac{1}{2}<br>\]
     18 ~ **Final Answer**<br><br>18
     18 ~ The answer is **18**!
     18 ~ The answer is 18 dollars, from 9 eggs at 2 dollars each.
