@@ -64,6 +64,9 @@ class Labeller:
 
     async def label(self, trajectory: Trajectory) -> Labels:
         """It raises `ReplayDiverged` if the trajectory's interpreter state cannot be rebuilt."""
+        if trajectory.leaf.turn and _cut_by_strategy(trajectory.leaf, self._agent):
+            # Nothing can go on from half a step, and that is no fault of the step.
+            return Labels(self._method, self._rollouts, skipped="the budget cut its last step in half")
         steps = [step for step in trajectory.leaf.reply() if step.turn]
         cut = [(step, piece) for step in steps for piece in await self._agent.policy.paragraphs(step)]
         pieces = [piece for _, piece in cut]

@@ -80,3 +80,10 @@ async def test_rollouts_that_a_budget_cut_short_do_not_condemn_a_step():
     agent, _ = counter(slip=0)
     cut = [await React(tokens=3 * STEP_TOKENS).arun(agent, QUESTION, seed=seed) for seed in range(8)]
     assert (await label(agent, [await slipped(DEPTH - 1), *cut])).first_error == DEPTH - 1
+
+
+async def test_a_step_that_a_budget_cut_in_half_is_not_called_bad():
+    agent, _ = counter(slip=0)
+    outcome = await React(tokens=2 * STEP_TOKENS + 1).arun(agent, QUESTION, seed=0)
+    labels = await label(agent, [outcome])
+    assert labels.steps == () and "budget" in labels.skipped
