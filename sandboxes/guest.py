@@ -94,6 +94,7 @@ class Guest:
                 return {"pid": pid}
             os.dup2(fds[0], CHANNEL_FD, inheritable=False)
             if state:
+                self._files = home.still_open(self._files)
                 random.setstate(state)  # Python reseeds it in every child.
             return None
         finally:

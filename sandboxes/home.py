@@ -13,7 +13,7 @@ import posixpath
 import select
 import stat
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from workings.sandboxes.limits import CHUNK_BYTES
@@ -61,11 +61,19 @@ def open_files(ours: set[int]) -> dict[int, str] | None:
     names = {}
     for fd in set(range(MAX_FDS)) - closed - ours:
         status = os.fstat(fd)
-        if not stat.S_ISREG(status.st_mode) or status.st_nlink != 1 or _is_database(fd):
-            return None
+        if stat.S_ISCHR(status.st_mode):  # Only devices with no state, such as /dev/null, can be opened here.
+            continue
         names[fd] = _public(os.readlink(f"/proc/self/fd/{fd}"))
-    # Two descriptors of one file may or may not share a position.
-    return names if len(set(names.values())) == len(names) else None
+        # Installers link a package's files from their cache. Those cannot change, so any of their names will do.
+        named = status.st_nlink == 1 or (status.st_nlink > 1 and not names[fd].startswith(HOME))
+        if not stat.S_ISREG(status.st_mode) or not named or _is_database(fd):
+            return None
+    return None if len(set(names.values())) < len(names) and _share_a_position(names) else names
+
+
+def still_open(files: dict[int, str]) -> dict[int, str]:
+    """Libraries may close files as a fork begins, as matplotlib does its fonts."""
+    return {fd: name for fd, name in files.items() if os.path.exists(f"/proc/self/fd/{fd}")}
 
 
 def move_to_copy(folder: str, files: dict[int, str]) -> None:
@@ -108,6 +116,17 @@ def sizes(prefix: str = "") -> Iterator[tuple[str, int]]:
 def _public(path: str) -> str:
     folder = real()
     return HOME + path[len(folder) :] if f"{path}/".startswith(f"{folder}/") else path
+
+
+def _share_a_position(fds: Collection[int]) -> bool:
+    """Whether moving one descriptor moves another, as after `dup`."""
+    positions = {fd: os.lseek(fd, 0, os.SEEK_CUR) for fd in fds}
+    for fd in fds:
+        os.lseek(fd, fd, os.SEEK_SET)
+    shared = any(os.lseek(fd, 0, os.SEEK_CUR) != fd for fd in fds)
+    for fd, position in positions.items():
+        os.lseek(fd, position, os.SEEK_SET)
+    return shared
 
 
 def _is_database(fd: int) -> bool:

@@ -83,6 +83,7 @@ async def test_an_open_file_carries_on_apart(python):
         ("import subprocess; p = subprocess.Popen(['sleep', '99'])", "p.kill(); p.wait()", "p.poll() is None", True),
         ("import mmap; m = mmap.mmap(-1, 1)", "m[0] = 1", "m[0]", 0),
         ("import os; r, w = os.pipe(); os.write(w, b'a')", "os.read(r, 1)", "os.read(r, 1)", b"a"),
+        ("import os; a = os.open('input', 0); b = os.dup(a)", "os.read(a, 1)", "os.read(a, 1) + os.read(b, 1)", b"da"),
         ("import tempfile; t = tempfile.TemporaryFile(buffering=0)", "t.write(b'a')", "t.seek(0, 2)", 0),
     ],
 )
@@ -144,7 +145,18 @@ async def test_an_open_database_works_on_both_sides(python, before, rows):
             assert await value(side, add + "len(sqlite3.connect('a.db').execute('select * from t').fetchall())") == rows
 
 
-async def test_other_open_files_need_no_replay_once_sqlite_is_imported(python):
-    await python.run("import os, sqlite3; token = os.urandom(8); file = open('empty', 'w+')")
+async def test_other_open_files_and_devices_need_no_replay(python):
+    await python.run("import os, sqlite3; token = os.urandom(8); f = open('empty', 'w+'); n = open(os.devnull)")
     async with await python.fork() as fork:
         assert await value(fork, "token") == await value(python, "token")
+
+
+async def test_a_file_opened_twice_or_closed_by_a_fork_needs_no_replay(python):
+    await python.put("f", "abc")
+    await python.run(
+        "import os; token = os.urandom(8); a, b, font = (open('f', 'rb', buffering=0) for _ in range(3)); a.read(1)\n"
+        "os.register_at_fork(after_in_child=font.close)"
+    )
+    async with await python.fork() as fork:
+        assert await value(fork, "token, a.read(), b.read()") == (await value(python, "token"), b"bc", b"abc")
+        assert await value(python, "a.read(), b.read()") == (b"bc", b"abc")
