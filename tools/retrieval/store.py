@@ -75,7 +75,10 @@ def holds_index(folder: Path) -> bool:
 
 def claim(folder: Path) -> None:
     """Make the folder, or check that it is one of ours."""
-    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"An index is a folder, and {folder} cannot be made one: {error.strerror}.") from None
     if not holds_index(folder) and any(p.name != LOCK and not re.match(_DATA, p.name) for p in folder.iterdir()):
         raise UsageError(f"{folder} holds other files and no index. Choose a new or empty folder.")
 

@@ -123,6 +123,8 @@ def test_a_failed_update_leaves_the_index_whole(docs, tmp_path):
 def test_a_folder_that_is_no_index_is_refused(docs):
     with pytest.raises(UsageError, match="other files"):
         index_files(docs, docs / "deep")
+    with pytest.raises(UsageError, match="An index is a folder"):
+        index_files(docs, __file__)
     with pytest.raises(UsageError, match="workings index"):
         Index.open(docs)
     update(docs)
