@@ -6,6 +6,7 @@ Run it again and it resumes. The eight tasks that it takes by default show the s
 """
 
 import argparse
+import os
 from pathlib import Path
 
 from workings import Agent
@@ -15,7 +16,7 @@ from workings.training import Training, train_sft
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("tasks", nargs="?", default=Path(__file__).with_name("word_problems.jsonl"))
-parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
+parser.add_argument("--model", default=os.getenv("WORKINGS_MODEL", "HuggingFaceTB/SmolLM2-360M-Instruct"))
 parser.add_argument("--out", type=Path, default=Path("out/cycle"))
 parser.add_argument("--rounds", type=int, default=1)
 options = parser.parse_args()

@@ -103,7 +103,7 @@ def _inline(message: Message, opening: str) -> str:
     opened, thought, content = opening.rstrip().endswith(THINK), message.get("reasoning_content"), message["content"]
     if END_THINK in content or not (opened or thought):
         return str(content)
-    return f"{'' if opened else THINK + chr(10)}{thought or ''}\n{END_THINK}\n\n{content}"
+    return ("" if opened else f"{THINK}\n") + f"{thought or ''}\n{END_THINK}\n\n{content}"
 
 
 def judged_answers(tokenizer: Any, row: Row) -> Iterator[Example]:

@@ -164,7 +164,7 @@ class Job:
             raise UsageError(f"Cannot load {self.training.model} for {self.kind}: {reason}") from error
 
 
-class _Progress(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
+class _Progress(transformers.TrainerCallback):  # type: ignore[misc]
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
         show_progress(state, logs)
 

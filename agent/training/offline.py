@@ -62,7 +62,7 @@ def _train(job: Job, source: Source, format: str, make: Callable[[Row], Iterator
     return Trained(job.folder.path, len(data.examples), data.left_out, log)
 
 
-class _TokenDPOTrainer(trl.DPOTrainer):  # type: ignore[misc,name-defined]
+class _TokenDPOTrainer(trl.DPOTrainer):  # type: ignore[misc]
     def _prepare_dataset(self, dataset: Any, *_: Any, **__: Any) -> Any:
         """TRL would tokenize text again, and read a control token in a tool's output as a real one."""
         return dataset

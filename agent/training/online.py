@@ -11,8 +11,7 @@ from workings.agent import Agent
 from workings.errors import UsageError
 from workings.rewards.grader import Grader, Rewards
 from workings.runs.files import encode
-from workings.runs.tasks import Layout
-from workings.runs.tasks.reader import Source
+from workings.runs.tasks import Layout, Source
 from workings.seeds import derive_seed
 from workings.strategies.scorer import Scorer
 from workings.task import Task
@@ -91,7 +90,7 @@ def train_grpo(
     return Trained(job.folder.path, len(learned), {}, log)
 
 
-class _HeldOut(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
+class _HeldOut(transformers.TrainerCallback):  # type: ignore[misc]
     """TRL's own evaluation would also run the model over every rollout twice, for a loss that says nothing."""
 
     trainer: Any

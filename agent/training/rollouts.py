@@ -17,11 +17,11 @@ from workings.policies.embedded import EmbeddedEngine
 from workings.policies.exact import ExactPolicy
 from workings.policies.servers.policy import ServedPolicy
 from workings.rewards.grader import Grader, Rewards
-from workings.runs.tasks import Layout, read_tasks
-from workings.runs.tasks.reader import Source
+from workings.runs.tasks import Layout, Source, read_tasks
 from workings.seeds import derive_seed
 from workings.strategies.scorer import Scorer
 from workings.task import Task
+from workings.trace import Step, StopReason, Trajectory
 from workings.training.appending import AppendingPolicy, AppendingTemplate
 from workings.training.episodes import Environment, Episode
 from workings.training.libraries import datasets
@@ -122,6 +122,10 @@ class Rollouts:
                 await grader.check(task)
             except UsageError as error:
                 raise UsageError(f"The task {task.id} cannot be scored: {error}") from error
+            # No verifier runs on a cancelled episode, so this asks only whether the task has one.
+            nothing = Trajectory(Step.root(task.messages).child(0, stop_reason=StopReason.CANCELLED))
+            if await grader.score(task, nothing) is None:
+                raise UsageError(f"Training needs an answer key or a --reward, and the task {task.id} has none.")
 
     async def _play(self, tasks: Sequence[Task], trainer: Any, seed: int) -> list[Episode | None]:
         args, model = trainer.args, trainer.accelerator.unwrap_model(trainer.model)
@@ -130,7 +134,8 @@ class Rollouts:
         )
         own = self._environment.agent.sampling
         sampling = replace(own, temperature=args.temperature, top_p=args.top_p, top_k=max(0, args.top_k or 0))
-        places, failures = asyncio.Semaphore(_AT_ONCE), []
+        places = asyncio.Semaphore(_AT_ONCE)
+        failures: list[InfrastructureError] = []
 
         async def one(number: int, task: Task) -> Episode | None:
             async with places:

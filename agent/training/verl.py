@@ -16,7 +16,11 @@ from typing import Any
 from uuid import uuid4
 
 import msgspec
-from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopMetrics, AgentLoopOutput
+from verl.experimental.agent_loop.agent_loop import (  # type: ignore[import-not-found]
+    AgentLoopBase,
+    AgentLoopMetrics,
+    AgentLoopOutput,
+)
 
 from workings.agent import Agent
 from workings.errors import ContextOverflow, InfrastructureError, UsageError
