@@ -55,9 +55,7 @@ def audit(
         sandbox: Where code runs. By default, where it ran before.
     """
     run = Run(folder)
-    result = asyncio.run(
-        _audit(run, replay, tokenizer or run.manifest.settings.get("model", {}).get("tokenizer"), sandbox)
-    )
+    result = asyncio.run(_audit(run, replay, tokenizer, sandbox))
     if not result.rollouts:
         raise UsageError(f"{folder} has no rollouts to audit.")
     if json:

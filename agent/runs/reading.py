@@ -7,15 +7,20 @@ from workings.policies.tokenizer import ChatTokenizer
 from workings.runs.store import Run
 
 
-def template_of(run: Run, tokenizer: str | None = None) -> ChatTemplate:
+def load_template(run: Run, tokenizer: str | None = None) -> ChatTemplate:
     """By default, from the tokenizer that the run was made with. A `UsageError` says why there is none."""
     policy = run.manifest.policy
     if not policy.token_exact:
         raise UsageError(f"The run has no token ids, as its policy ({policy.engine}) gives only text.")
     name = tokenizer or run.manifest.fixed.get("tokenizer") or policy.model
-    template = ChatTemplate(ChatTokenizer.load(name), get_format(policy.tool_format))
+    return ChatTemplate(ChatTokenizer.load(name), get_format(policy.tool_format))
+
+
+def template_of(run: Run, tokenizer: str | None = None) -> ChatTemplate:
+    """As `load_template`, but it refuses a tokenizer that misreads the run's first turn."""
+    template = load_template(run, tokenizer)
     turns = (turn for record in run.records() if record.trajectory for turn in record.trajectory.turns)
     turn = next((turn for turn in turns if turn.text.strip()), None)
     if turn and turn.tokens and turn.text.strip() not in template.tokenizer.decode(turn.tokens.sampled):
-        raise UsageError(f"The run's ids do not read as its text with the tokenizer of {name!r}.")
+        raise UsageError(f"The run's ids do not read as its text with the tokenizer of {tokenizer or 'its model'}.")
     return template

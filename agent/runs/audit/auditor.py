@@ -7,14 +7,12 @@ from dataclasses import replace
 from itertools import islice
 
 from workings.errors import InfrastructureError, UsageError
-from workings.policies.formats import get_format
-from workings.policies.template import ChatTemplate
-from workings.policies.tokenizer import ChatTokenizer
 from workings.runs.audit.conduct import check_conduct
 from workings.runs.audit.findings import Audit, Finding
 from workings.runs.audit.replay import replay
 from workings.runs.audit.tokens import Reader, check_tokens
 from workings.runs.ordered import in_order
+from workings.runs.reading import load_template
 from workings.runs.records import Record
 from workings.runs.store import Run
 from workings.runs.tree import all_steps
@@ -36,7 +34,7 @@ async def audit_run(
 
     Args:
         tools: Those that the run was made with, which stay yours to close. Calls of any other are not replayed.
-        tokenizer: A Hugging Face name or a folder. By default, the run's model.
+        tokenizer: A Hugging Face name or a folder. By default, the one that the run was made with.
     """
     audit = Audit()
     named = await Toolbox(tools).tools()
@@ -55,7 +53,7 @@ def _reader(run: Run, tokenizer: str | None, audit: Audit) -> Reader | None:
         audit.unchecked["run whose policy keeps no token ids"] += 1
         return None
     try:
-        reader = Reader(ChatTemplate(ChatTokenizer.load(tokenizer or policy.model), get_format(policy.tool_format)))
+        reader = Reader(load_template(run, tokenizer))
     except UsageError:
         if tokenizer:
             raise

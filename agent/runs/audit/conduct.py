@@ -39,7 +39,7 @@ def _said(steps: list[Step]) -> Iterator[tuple[Step, str]]:
 
 def _invented(task: Task, steps: list[Step]) -> Iterator[Flag]:
     """Text in the form of a tool's result, unless it quotes a real one."""
-    known: list[str] = []
+    known = [str(m["content"]) for step in steps for m in step.inputs if m["role"] == "tool"]
     is_coding = task.key.tests is not None or bool(task.key.cases)
     for step, text in _said(steps):
         for posed in _POSED_RESULT.finditer(text):

@@ -57,6 +57,7 @@ def _calls(leaf: Step, tools: Mapping[str, Tool]) -> Iterator[_Made]:
     """The calls that ran on the way to a leaf."""
     offered = {spec.name for spec in leaf.origin.tools}
     stale: set[str] = set()
+    continued = any(message["role"] == "tool" for message in leaf.path()[0].inputs)
     for step in leaf.path():
         for index, (call, observation) in enumerate(step.results()):
             if not observation.ran or call.name not in offered:
@@ -64,6 +65,8 @@ def _calls(leaf: Step, tools: Mapping[str, Tool]) -> Iterator[_Made]:
             tool, obstacle = tools.get(call.name), None
             if tool is None:
                 obstacle = f"calls of {call.name}, which is not at hand"
+            elif continued:
+                obstacle = f"calls of {call.name} that may rest on earlier turns of a conversation"
             elif tool.needs_approval(call.arguments):
                 obstacle = f"calls of {call.name} that have side effects"
                 # What it changed in the world may be read by any tool that keeps no state of its own.

@@ -215,3 +215,13 @@ def status(arguments):
     except SystemExit as exit:
         return exit.code
     return 0
+
+
+async def test_a_later_turn_of_a_conversation_is_not_replayed_from_nothing(tmp_path):
+    tally = Tally()
+    first = await episode([call("add", n=40), "40"], [tally])
+    opening = (*first.messages, {"role": "user", "content": "And 2 more?"})
+    later = await episode([call("add", n=2), "Output: 40\nThen it became 42."], [tally])
+    later = tampered(tampered(later, 0, lambda root: replace(root, inputs=opening)), 1, forged("42"))
+    audit = await audited(tmp_path, later, [tally])
+    assert (checks(audit), audit.calls_replayed, audit.unchecked.total()) == ([], 0, 2)
