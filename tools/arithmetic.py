@@ -94,7 +94,7 @@ class _Evaluation:
     def __init__(self, source: str) -> None:
         self.exact = True
         self._source = source.encode()
-        self._functions = _EXACT | {
+        self._functions: dict[str, Callable[..., Any]] = _EXACT | {
             "pow": lambda x, y, m=None: self._power(x, y) if m is None else _modular_power(x, y, m),
             "sqrt": lambda x: self._power(x, Fraction(1, 2)),
             "cbrt": lambda x: self._power(x, Fraction(1, 3)),
@@ -161,7 +161,10 @@ class _Evaluation:
             if top and bottom:
                 return Fraction(top, bottom) ** exponent.numerator
         # Too long to hold exactly, as 1.0001**100000 is, but perhaps not large.
-        _fits(abs(exponent) * (min(abs(base - 1) * 3, 1) if 0.5 < base < 2 else Fraction(abs(logs[0] - logs[1]))))
+        _fits(
+            abs(exponent)
+            * (min(abs(base - 1) * 3, Fraction(1)) if 0.5 < base < 2 else Fraction(abs(logs[0] - logs[1])))
+        )
         return self._approximate("power", base, exponent)
 
     def _approximate(self, name: str, *values: Fraction) -> Fraction:
