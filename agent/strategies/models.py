@@ -80,7 +80,8 @@ class CheckpointScorer(Scorer):
             stepwise = architecture.endswith("ForTokenClassification")
             kind = "AutoModelForTokenClassification" if stepwise else "AutoModelForSequenceClassification"
             device, dtype = ("cuda", "auto") if torch.cuda.is_available() else ("cpu", torch.float32)
-            model = getattr(transformers, kind).from_pretrained(self._name, dtype=dtype, trust_remote_code=False)
+            load = getattr(transformers, kind).from_pretrained
+            model = load(self._name, dtype=dtype, trust_remote_code=False, use_kernels=False)
             tokenizer = transformers.AutoTokenizer.from_pretrained(self._name, trust_remote_code=False)
         except (OSError, ValueError) as error:
             raise UsageError(f"Cannot load the scorer {self._name}: {str(error).splitlines()[0]}") from error

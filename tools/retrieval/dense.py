@@ -6,7 +6,7 @@ import sqlite3
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -116,7 +116,8 @@ def _load(kind: str, model: str) -> Any:
             except ImportError as error:
                 raise missing_extra("Search by meaning", "dense") from error
             disable_progress_bar()
-            _models[kind, model] = _fetch(getattr(sentence_transformers, kind), model)
+            load = partial(getattr(sentence_transformers, kind), model_kwargs={"use_kernels": False})
+            _models[kind, model] = _fetch(load, model)
         return _models[kind, model]
 
 

@@ -94,8 +94,9 @@ def read_checkpoint(settings: Settings) -> tuple[Any, Any]:
 def _weights(name: str, dtype: torch.dtype) -> tuple[Any, str]:
     """The model, with its adapter applied if it is one, and where its tokenizer is."""
     if not Path(name, "adapter_config.json").is_file():
+        # Left to itself, transformers downloads compiled kernels from the hub and runs them.
         model, report = AutoModelForCausalLM.from_pretrained(
-            name, dtype=dtype, trust_remote_code=False, output_loading_info=True
+            name, dtype=dtype, trust_remote_code=False, use_kernels=False, output_loading_info=True
         )
         if missing := sorted(report["missing_keys"]):  # transformers would fill them at random.
             raise UsageError(f"'{name}' is not a whole causal language model: it has no weights for {missing[0]}.")
