@@ -16,9 +16,15 @@ def time_shares(seconds: Mapping[str, float]) -> str:
     return ", ".join(f"{names[name]} {part / whole:.0%}" for name, part in seconds.items())
 
 
+def _shortened(fact: str) -> str:
+    return fact if len(fact) <= 80 else f"{fact[:79]}…"
+
+
 def tools_used(tools: Mapping[str, Mapping[str, str]]) -> str:
     """Each tool with what it said of itself, such as its sandbox."""
-    said = {name: ", ".join(f"{key}: {fact[:40]}" for key, fact in facts.items()) for name, facts in tools.items()}
+    said = {
+        name: ", ".join(f"{key}: {_shortened(fact)}" for key, fact in facts.items()) for name, facts in tools.items()
+    }
     return ", ".join(f"{name} ({facts})" if facts else name for name, facts in said.items()) or "none"
 
 

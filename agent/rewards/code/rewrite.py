@@ -73,7 +73,10 @@ def _test_methods(node: ast.ClassDef) -> list[ast.FunctionDef | ast.AsyncFunctio
     return [each for each in node.body if isinstance(each, _FUNCTIONS) and each.name.startswith("test")]
 
 
-def _call(function: ast.stmt, call: str) -> str:
+def _call(function: ast.FunctionDef | ast.AsyncFunctionDef, call: str) -> str:
+    own = [node for node in function.body if not isinstance(node, DEFINITIONS)]
+    if any(isinstance(each, ast.Yield | ast.YieldFrom) for node in own for each in ast.walk(node)):
+        raise UsageError(f"The task's test {function.name}() yields, so calling it would run nothing. Use assert.")
     return f"__import__('asyncio').run({call})" if isinstance(function, ast.AsyncFunctionDef) else call
 
 

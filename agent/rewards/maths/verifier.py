@@ -86,6 +86,8 @@ def looks_like_maths(gold: str) -> bool:
     gold = _final(gold)
     if re.search(r"\\[a-zA-Z(\[{]|[=^<>≤≥√π∞]|\$.+\$", gold):
         return True
+    if re.fullmatch(r"[f-z]|-[a-z]|[a-z]!|\|[a-z]\|", gold):  # A bare letter from a to e may be an option.
+        return True
     if re.fullmatch(r"\d+(?:[-/.]\d+){2,}|\d{4}(?:[-–]\d{2,4}|s)", gold):
         return False
     value, unit = split_unit(normalise(gold))

@@ -514,6 +514,7 @@ def test_standard_input_and_output(grade, program, reward):
         (Key(tests="assert True"), "nothing from the solution"),
         (Key(tests=CHECK), "entry_point"),
         (Key(tests="assert (f() == 1, 'oops')"), "assert nothing"),
+        (Key(tests="def test_f():\n    yield\n    assert f()"), "yields"),
     ],
 )
 async def test_tests_that_prove_nothing_are_a_data_error(key, message):

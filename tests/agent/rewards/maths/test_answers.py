@@ -351,6 +351,8 @@ def test_references_are_sorted_into_maths_and_text():
         "50%",
         "A\n#### 4",
         "p - q",
+        "x",
+        "-y",
     ]
     text = ["Paris", "yes", "Apollo 11", "3 May 1999", "1999-05-03", "R2-D2", "50 Cent Band", "1990s", "C++", "U2", ""]
     assert [gold for gold in maths if not looks_like_maths(gold)] == []
