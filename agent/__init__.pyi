@@ -10,8 +10,10 @@ from .events import StepFinished as StepFinished
 from .events import TextDelta as TextDelta
 from .events import ToolFinished as ToolFinished
 from .events import ToolStarted as ToolStarted
+from .node import as_graph as as_graph
 from .output import NoOutput as NoOutput
 from .output import Typed as Typed
+from .subagent import as_tool as as_tool
 from .task import Key as Key
 from .task import Task as Task
 from .tools import tool as tool
@@ -20,5 +22,3 @@ from .trace import StopReason as StopReason
 from .trace import ToolCall as ToolCall
 from .trace import Trajectory as Trajectory
 from .trace import Turn as Turn
-from .node import as_graph as as_graph
-from .subagent import as_tool as as_tool

@@ -8,7 +8,6 @@ from .base import ToolSpec as ToolSpec
 from .errors import ToolError as ToolError
 from .function import tool as tool
 from .interpreter import python as python
-from .schema import SchemaTool as SchemaTool
 from .langchain import from_langchain as from_langchain
 from .mcp import McpServers as McpServers
 from .retrieval.index import Index as Index
@@ -17,3 +16,4 @@ from .retrieval.remote import RemoteRetriever as RemoteRetriever
 from .retrieval.remote import SearXNG as SearXNG
 from .retrieval.tool import search_tools as search_tools
 from .retrieval.update import index_files as index_files
+from .schema import SchemaTool as SchemaTool
