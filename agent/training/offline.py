@@ -11,7 +11,7 @@ from workings.runs.exports.base import Row
 from workings.training.data import Source, read_examples
 from workings.training.examples import Chats, Example, judged_answers, judged_steps
 from workings.training.job import Job
-from workings.training.libraries import transformers, trl
+from workings.training.libraries import torch, transformers, trl
 from workings.training.settings import Trained, Training
 
 
@@ -45,7 +45,14 @@ def train_prm(data: Source, training: Training) -> Trained:
     collator = transformers.DataCollatorForTokenClassification(job.tokenizer)
     job.tokenizer.padding_side = "right"  # Positions must count from the first token, as they do when it scores.
     make = partial(judged_steps, job.tokenizer)
-    return _train(job, data, "prm", make, partial(transformers.Trainer, args=arguments, data_collator=collator))
+    trainer = partial(transformers.Trainer, args=arguments, data_collator=collator, compute_loss_func=_step_loss)
+    return _train(job, data, "prm", make, trainer)
+
+
+def _step_loss(outputs: Any, labels: Any, num_items_in_batch: Any) -> Any:
+    """The mean over an update's steps. A token classifier's own loss would be added up over its micro-batches."""
+    logits = outputs.logits.flatten(0, 1).float()
+    return torch.nn.functional.cross_entropy(logits, labels.flatten(), reduction="sum") / num_items_in_batch
 
 
 def _chats(job: Job) -> Chats:

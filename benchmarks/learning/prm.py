@@ -56,7 +56,7 @@ def process_bench(experiment: Experiment, scorer: CheckpointScorer) -> None:
 
 def main() -> None:
     experiment = Experiment(__doc__, learning_rate=3e-4)
-    out, tasks = experiment.out, problems("held-out", experiment.scaled(48))
+    out, tasks = experiment.out, problems("held-out", experiment.scaled(32))
     with experiment.agent() as agent:
         samples = experiment.samples(agent)
         with timed("labelling"):
@@ -72,7 +72,7 @@ def main() -> None:
         with timed("picking"):
             picked = {name: best_of(candidates, scorer, agent.policy) for name, scorer in scorers.items()}
         with timed("beam search"):
-            beam = generate(agent, tasks, out / "beam", strategy=Beam(scorer=scorers["PRM"], beams=2, width=4))
+            beam = generate(agent, tasks, out / "beam", strategy=Beam(scorer=scorers["PRM"]))
     chance = [fmean(r.status == "right" for r in group.records[:_PICKED_FROM]) for group in candidates.groups()]
     votes = {point["k"]: point for point in figures(candidates)["scaling"]}
     one = votes[1]["tokens"]
