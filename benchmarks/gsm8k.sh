@@ -6,12 +6,13 @@ out=${1:?usage: benchmarks/gsm8k.sh FOLDER}
 
 run() {
   workings run "$WORKINGS_TEST_DATA/gsm8k/test.jsonl" --out "$out/$1" --strategy "$1" "${@:2}" --tools python \
-    --model HuggingFaceTB/SmolLM2-360M-Instruct --dtype bfloat16 --max-turn-tokens 256 --max-steps 3 --concurrency 96
+    --model HuggingFaceTB/SmolLM2-360M-Instruct --dtype bfloat16 --max-turn-tokens "${turn:-256}" --max-steps 3 \
+    --concurrency 96
 }
 
 run react --limit 64 -n 16
 run direct --limit 64
-run cot --limit 64
+turn=768 run cot --limit 64  # Its one turn may be as long as all of ReAct's.
 workings label "$out/react" --samples 1 --concurrency 96
 run self-consistency --limit 8
 run least-to-most --limit 4
