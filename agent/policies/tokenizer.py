@@ -6,6 +6,7 @@ unbroken ones their ids, mends the broken ones and spells them out as ordinary t
 """
 
 import json
+import logging
 import re
 import secrets
 from array import array
@@ -18,6 +19,9 @@ from tokenizers import AddedToken, Tokenizer
 from tokenizers.decoders import DecodeStream
 
 from workings.errors import UsageError
+
+# The base install has no torch on purpose, and a tokenizer needs none.
+logging.getLogger("transformers").addFilter(lambda record: "PyTorch was not found" not in str(record.msg))
 
 # Markup that is a control token in any model that has a token for it, even if the template never writes it.
 _MARKUP = re.compile(r"<[|｜].+>|</?(?:think|tool_call|tool_response)>|\[/?(?:TOOL_\w+|ARGS|CALL_ID|THINK)\]")
