@@ -197,7 +197,8 @@ async def open_cluster(
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         # Workers mostly wait, and reserve no CPU, so that those of a lost node always find room on another.
-        kind = ray.remote(num_cpus=0, max_restarts=-1, max_concurrency=1_000_000)(_Worker)
+        # They do ask for a little memory: Ray puts an actor that asks for nothing on a random node.
+        kind = ray.remote(num_cpus=0, memory=2**20, max_restarts=-1, max_concurrency=1_000_000)(_Worker)
         places = (NodeAffinitySchedulingStrategy(node, soft=True) for node in _places(ray.nodes(), workers))
         pool = ClusterPool([kind.options(scheduling_strategy=at).remote(make, limits, environment) for at in places])
         try:

@@ -4,8 +4,10 @@ import os
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+
+import psutil
 
 from workings.runs.cluster import private_environment
 
@@ -44,6 +46,11 @@ def _main():
         second = cluster.add_node()
         print(cluster.address, flush=True)
         for _ in sys.stdin:
+            # As when a machine dies. Left alone, its workers would go on until they noticed, which can outlast the run.
+            raylet = psutil.Process(second.all_processes["raylet"][0].process.pid)
+            for process in (raylet, *raylet.children()):
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
             cluster.remove_node(second, allow_graceful=False)
             print("killed", flush=True)
     finally:
