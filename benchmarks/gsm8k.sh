@@ -13,7 +13,7 @@ run() {
 run react --limit 64 -n 16
 run direct --limit 64
 turn=768 run cot --limit 64  # Its one turn may be as long as all of ReAct's.
-workings label "$out/react" --samples 1 --concurrency 96
+workings label "$out/react" --concurrency 96
 run self-consistency --limit 8
 run least-to-most --limit 4
 run best-of-n --limit 2 --candidates 4
