@@ -136,6 +136,10 @@ class Step:
         """The steps from the root to this one."""
         return list(self.lineage())[::-1]
 
+    def asked(self) -> "Step":
+        """The step at which the user last spoke."""
+        return next(step for step in self.lineage() if step.inputs)
+
     def reply(self) -> list["Step"]:
         """The steps since the user last spoke, up to this one."""
         return list(takewhile(lambda step: not step.inputs, self.lineage()))[::-1]

@@ -173,7 +173,7 @@ class _Sitting:
         assert record.trajectory is not None
         self._console.print()
         self._console.rule(plain(f"{noun} {self.done + 1:,} of {self.waiting:,}: task {record.task.id}", "bold"))
-        opening = next(step for step in record.trajectory.leaf.lineage() if step.inputs)
+        opening = record.trajectory.leaf.asked()
         for message in opening.messages():
             if text := str(message.get("content") or "").strip():
                 self._console.print(_panel(message["role"], text, "blue"))

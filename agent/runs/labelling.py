@@ -57,7 +57,7 @@ class Labeller:
         solved = any([await self._is_right(trajectory) for trajectory in self._trajectories])
         if solved and self._method == "bisect":
             return True
-        async with await self._open(_opening(self._trajectories[0].leaf)) as start:
+        async with await self._open(self._trajectories[0].leaf.asked()) as start:
             results, _ = await self._probe(start, self._passing[_state(start.step)])
         self._start_value = sum(results) / len(results)
         return solved or any(results)
@@ -79,7 +79,7 @@ class Labeller:
 
             async def reach(index: int) -> Branch:
                 if not reached:
-                    reached[-1] = await branches.enter_async_context(await self._open(_opening(trajectory.leaf)))
+                    reached[-1] = await branches.enter_async_context(await self._open(trajectory.leaf.asked()))
                 nearest = max(known for known in reached if known < index)
                 branch = reached[index] = await branches.enter_async_context(await reached[nearest].fork("replay"))
                 await branch.replay(pieces[nearest + 1 : index + 1])
@@ -146,14 +146,10 @@ class Labeller:
             before = after
 
 
-def _opening(leaf: Step) -> Step:
-    return next(step for step in leaf.lineage() if step.inputs)
-
-
 def _unselected(outcome: Outcome) -> Iterator[tuple[Step, str]]:
     """The leaves that are fair samples of how the policy goes on, each with the id of the step it went on from."""
     if not outcome.searched:
-        yield outcome.trajectory.leaf, _opening(outcome.trajectory.leaf).id
+        yield outcome.trajectory.leaf, outcome.trajectory.leaf.asked().id
     yield from ((leaf, outcome.rollouts[leaf.id]) for leaf in outcome.others if leaf.id in outcome.rollouts)
 
 

@@ -13,8 +13,7 @@ STEP_END = "\n"
 
 def question_text(step: Step) -> str:
     """The last thing that the user said before a step."""
-    inputs = next(each.inputs for each in step.lineage() if each.inputs)
-    return str(inputs[-1].get("content") or "")
+    return str(step.asked().inputs[-1].get("content") or "")
 
 
 def step_text(step: Step) -> str:
