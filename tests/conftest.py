@@ -1,8 +1,10 @@
 import functools
 import os
+import resource
 import signal
 from pathlib import Path
 
+import psutil
 import pytest
 from hypothesis import settings
 
@@ -44,3 +46,20 @@ def data():
     if not os.environ.get("WORKINGS_TEST_DATA"):
         pytest.skip("WORKINGS_TEST_DATA is unset")
     return Path(os.environ["WORKINGS_TEST_DATA"])
+
+
+@pytest.fixture
+def capped():
+    """A parser that balloons or spins fails its test: it gets 1 GiB more memory and 30 seconds of CPU."""
+
+    def overrun(*_):
+        pytest.fail("It used up its CPU time.")
+
+    limits = resource.getrlimit(resource.RLIMIT_AS)
+    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**30, limits[1]))
+    handler = signal.signal(signal.SIGPROF, overrun)
+    signal.setitimer(signal.ITIMER_PROF, 30, 1)
+    yield
+    signal.setitimer(signal.ITIMER_PROF, 0)
+    signal.signal(signal.SIGPROF, handler)
+    resource.setrlimit(resource.RLIMIT_AS, limits)
