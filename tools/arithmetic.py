@@ -3,6 +3,7 @@
 import ast
 import math
 import operator
+import re
 from collections.abc import Callable
 from decimal import Context, Decimal
 from fractions import Fraction
@@ -16,8 +17,16 @@ MAX_DIGITS = 10_000
 _MAX_BITS = MAX_DIGITS * math.log2(10)
 _KEPT_DIGITS = 50
 _SHOWN_DIGITS = 15
+_NOISE = Fraction(1, 10 ** (_KEPT_DIGITS - 5))
 
-_SPELLINGS = str.maketrans({"^": "**", "×": "*", "·": "*", "÷": "/", "−": "-", "π": "pi", "\n": " "})
+_SPELLINGS = str.maketrans({"^": "**", "×": "*", "·": "*", "÷": "/", "−": "-", "π": "pi"})
+_MISREAD = {
+    r"\d%\s*[-+*/)]|%\s*(\+|- |of|$)": "% gives a remainder. Write a percentage as 15/100.",
+    r"\d,0\d\d|\d,\d{3}(\.\d+)?, |, \d{1,3},\d{3}\b": "Write numbers without commas.",
+    r"#": "Give the expression alone, with no comment.",
+    r"[\d)]!": "Write 5! as factorial(5).",
+}
+"""What Python's grammar would take for something else: `50% + 10` is 0 there, and `max(1,000, 5)` is 5."""
 _OPERATORS: dict[type[ast.operator], Callable[[Fraction, Fraction], Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -107,13 +116,23 @@ class _Evaluation:
         while isinstance(node, ast.BinOp):
             pending.append(node)
             node = node.left
-        result = _bounded(self._operand(node))
+        result = self._settled(self._operand(node))
         for operation in reversed(pending):
             apply = self._power if isinstance(operation.op, ast.Pow) else _OPERATORS.get(type(operation.op))
             if apply is None:
                 raise ToolError("The operators are + - * / // % and **.")
-            result = _bounded(apply(result, self.value(operation.right)))
+            cancelled = result if isinstance(operation.op, ast.Add | ast.Sub) else 0
+            result = self._settled(apply(result, self.value(operation.right)), cancelled)
         return result
+
+    def _settled(self, value: Any, scale: Fraction | int = 0) -> Fraction:
+        """Within rounding of a simple fraction, a value is that fraction. Else `ceil(log(8) / log(2))` would be 4."""
+        result = Fraction(value)
+        _fits(max(result.numerator.bit_length(), result.denominator.bit_length()) - 1)
+        if self.exact:
+            return result
+        simple = result.limit_denominator(10**_SHOWN_DIGITS)
+        return simple if abs(result - simple) <= _NOISE * max(abs(result), abs(scale)) else result
 
     def _operand(self, node: ast.expr) -> Any:
         match node:
@@ -169,8 +188,10 @@ class _Evaluation:
 
     def _approximate(self, name: str, *values: Fraction) -> Fraction:
         self.exact = False
-        context = _context(max((math.floor(abs(value)).bit_length() for value in values), default=0))
-        result = getattr(context, name)(*(context.mpf(value.numerator) / value.denominator for value in values))
+        context = _context(max((value.numerator.bit_length() for value in values), default=0))
+        # mpmath's own power squares once for each bit of a whole exponent, which can take minutes.
+        function = (lambda x, y: context.exp(y * context.ln(x))) if name == "power" else getattr(context, name)
+        result = function(*(context.mpf(value.numerator) / value.denominator for value in values))
         if isinstance(result, context.mpc) or not context.isfinite(result):
             raise ValueError("the result is not a real number")
         # At a multiple of a rounded pi, what is left of these is rounding alone.
@@ -178,15 +199,15 @@ class _Evaluation:
             if abs(result) > 1:
                 raise ValueError("the tangent is not defined there")
             return Fraction(0)
-        return Fraction(Decimal(context.nstr(result, _KEPT_DIGITS)))
+        return Fraction(Decimal(context.nstr(_context(0).mpf(result), _KEPT_DIGITS)))
 
 
-def _context(whole_bits: int) -> Any:
+def _context(bits: int) -> Any:
     """An mpmath context of our own, since the shared one's precision is global."""
     import mpmath
 
     context = mpmath.mp.clone()
-    context.prec = whole_bits + 5 * _KEPT_DIGITS
+    context.prec = bits + 5 * _KEPT_DIGITS
     return context
 
 
@@ -199,12 +220,6 @@ def _root(number: int, degree: int) -> int | None:
     context = _context(number.bit_length() // degree)
     root = int(context.nint(context.root(number, degree)))
     return root if root**degree == number else None
-
-
-def _bounded(value: Any) -> Fraction:
-    result = Fraction(value)
-    _fits(max(result.numerator.bit_length(), result.denominator.bit_length()) - 1)
-    return result
 
 
 def _show(value: Fraction, exact: bool) -> str:
@@ -229,6 +244,8 @@ def calculator(expression: str) -> str:
     if len(expression) > MAX_CHARS:
         raise ToolError(f"The expression is longer than {MAX_CHARS:,} characters.")
     source = " ".join(expression.translate(_SPELLINGS).split()).removesuffix("=")
+    if advice := next((advice for mark, advice in _MISREAD.items() if re.search(mark, source)), None):
+        raise ToolError(advice)
     try:
         evaluation = _Evaluation(source)
         return _show(evaluation.value(ast.parse(source, mode="eval").body), evaluation.exact)

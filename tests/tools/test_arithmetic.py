@@ -32,6 +32,12 @@ from workings.tools import ToolError, calculator
         ("round(2.5) + round(-0.125, 2)", "2.87"),
         ("(-1) ** (10**100 + 1)", "-1"),
         ("0 ** 0", "1"),
+        ("7%2 + 7 % -3 + gcd(12,180)", "11"),
+        ("sqrt(2)**2 - 2", "≈ 0"),
+        ("log(2) + log(3) - log(6)", "≈ 0"),
+        ("log(1 + 1e-90)", "≈ 1e-90"),
+        ("sqrt(10**9001)", "≈ 3.16227766016838e+4500"),
+        ("(1 + 1/10**9000) ** (10**9000)", "≈ 2.71828182845905"),
         ("1.0001 ** 100000", "≈ 22015.4560485522"),
         ("pow(7, 10**30, 13)", str(pow(7, 10**30, 13))),
         pytest.param("+".join(["1"] * 1500), "1500", id="long sum"),
@@ -62,6 +68,12 @@ def test_results(expression, result):
         ("factorial(1.5)", "whole"),
         ("sqrt(1, 2)", "arguments"),
         ("1,000 * 3", "commas"),
+        ("max(1,000, 5)", "commas"),
+        ("sum(950, 1,200)", "commas"),
+        ("50% + 10", "percentage"),
+        ("200 * 15 % - 5", "percentage"),
+        ("1 + 2 # apples\n+ 3", "comment"),
+        ("5!", "factorial"),
         ("x + 1", "variables"),
         ("__import__('os')", "functions"),
         ("(1).__class__", "not a number"),
@@ -76,36 +88,35 @@ def test_refusals(expression, cause):
         calculator(expression)
 
 
+@pytest.mark.usefixtures("capped")
 @given(st.fractions(max_denominator=10**9), st.fractions(max_denominator=10**9))
 def test_agrees_with_fractions(a, b):
     assert Fraction(calculator(f"({a}) * ({b}) - ({b})").split(" ≈")[0]) == a * b - b
 
 
-PIECES = [
-    "9",
-    "0",
-    "1.5",
-    "1e30",
-    "**",
-    "*",
-    "/",
-    "-",
-    "%",
-    "(",
-    ")",
-    ",",
-    "sqrt(",
-    "exp(",
-    "comb(",
-    "log(",
-    "pi",
-    "\0",
-]
+@pytest.mark.usefixtures("capped")
+@given(st.integers(2, 1000), st.integers(1, 60), st.sampled_from(["floor", "ceil"]))
+def test_rounding_never_tips_a_whole_number(base, power, function):
+    assert calculator(f"{function}(log({base}**{power}) / log({base}))") == f"≈ {power}"
+    assert calculator(f"{function}(sqrt({base})**2)").removeprefix("≈ ") == str(base)
 
 
-@given(st.lists(st.sampled_from(PIECES), max_size=12))
-def test_any_text_gives_a_number_or_a_tool_error(pieces):
+NUMBERS = st.sampled_from(["0", "1", "(-1)", "9", "1.5", "1e30", "1e-30", "(10**4400 + 1)", "(1 + 1e-4000)", "pi"])
+FUNCTIONS = st.sampled_from("sqrt cbrt exp log log2 tan asin atan2 comb perm factorial round lcm isqrt pow min".split())
+EXPRESSIONS = st.recursive(
+    NUMBERS,
+    lambda inner: (
+        st.builds("({} {} {})".format, inner, st.sampled_from("+ - * / // % **".split()), inner)
+        | st.builds("{}({})".format, FUNCTIONS, st.lists(inner, max_size=3).map(", ".join))
+    ),
+    max_leaves=6,
+)
+
+
+@pytest.mark.usefixtures("capped")
+@given(EXPRESSIONS | st.text("09.e*/-%(), \0\ud800é", max_size=12))
+def test_any_text_gives_a_number_or_a_tool_error(expression):
     try:
-        assert calculator("".join(pieces))[-1].isdigit()
+        assert calculator(expression)[-1].isdigit()
     except ToolError as error:
-        assert str(error)
+        assert "integer string conversion" not in str(error)
