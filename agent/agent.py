@@ -9,9 +9,9 @@ from workings.blocking import run_blocking
 from workings.branch import Branch, as_messages
 from workings.branch import Prompt as Prompt
 from workings.closing import Closing
+from workings.episode import Approver, Budget
 from workings.errors import UsageError
 from workings.events import Listener
-from workings.graph import Approver, Budget
 from workings.output import Output, Typed
 from workings.policies.base import Policy, Sampling
 from workings.policies.connect import connect
@@ -63,6 +63,10 @@ class Agent(Closing):
     ) -> None:
         if model is None or isinstance(model, str):
             model = connect(model, base_url=base_url, tool_format=tool_format, api_key=api_key)
+        elif not hasattr(model, "sample"):
+            raise UsageError(f"A model is a name or a policy, not a {type(model).__name__}. A server goes in base_url.")
+        elif base_url or tool_format or api_key:
+            raise UsageError("base_url, tool_format and api_key cannot be changed for a policy that you pass in.")
         self.policy = model
         self.toolbox = Toolbox(tools)
         self.system = system

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
+from workings.episode import Approver, Budget, Episode
 from workings.errors import ReplayDiverged, UsageError
 from workings.events import Listener
-from workings.graph import Approver, Budget, Episode, advance
 from workings.policies.base import Policy, Sampling
 from workings.seeds import derive_seed
 from workings.tools.base import StatefulTool
@@ -51,6 +51,8 @@ class Branch:
         `tokens` narrows the budget for this call. After a cancellation or a failure, the branch stands at its last
         whole step.
         """
+        from workings.graph import advance  # LangGraph is slow to import, and many commands never take a step.
+
         if self.done or steps == 0:
             return self.trajectory
         episode = self.episode(listener)
@@ -114,7 +116,8 @@ class Branch:
 
 
 def as_messages(prompt: Prompt) -> tuple[Message, ...]:
-    messages = ({"role": "user", "content": prompt},) if isinstance(prompt, str) else tuple(prompt)
+    listed = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+    messages = tuple(listed) if isinstance(listed, Iterable) else ()
     if not messages or not all(isinstance(message, dict) and "role" in message for message in messages):
         raise UsageError("A prompt is a string, or a list of messages that each have a 'role' and a 'content'.")
     return messages

@@ -1,6 +1,6 @@
 """An agent as a LangGraph graph over `messages`, with checkpoints and interrupts.
 
-It runs the `think` and `act` of `graph.py`, but with a checkpoint after the turn, after the approvals and after each
+It runs the `think` and `act` of `episode.py`, but with a checkpoint after the turn, after the approvals and after each
 call. LangGraph repeats only the node that was interrupted, so resuming never samples again or repeats a finished call.
 Checkpoints hold plain data. Tools' live state stays in this process, and replay rebuilds it anywhere else.
 """
@@ -21,9 +21,9 @@ from langgraph.types import Checkpointer, Command, Send, interrupt
 
 from workings.agent import Agent
 from workings.blocking import run_blocking
+from workings.episode import Episode, act, approved, needs_approval, think
 from workings.errors import UsageError
 from workings.events import StepFinished
-from workings.graph import Episode, act, approved, needs_approval, think
 from workings.policies.messages import tidy
 from workings.runs import tree
 from workings.strategies.base import Outcome

@@ -12,9 +12,9 @@ from typing import Generic, TypeVar
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from workings.branch import Branch, Prompt, as_messages
+from workings.episode import Budget, spent
 from workings.errors import UsageError, WorkingsError
 from workings.events import Listener
-from workings.graph import Budget, spent
 from workings.trace import Message, Trajectory
 
 T = TypeVar("T")

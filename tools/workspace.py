@@ -35,7 +35,7 @@ class Workspace:
             raise
         except ToolError as error:
             observation = Observation(str(error), error=True)
-        except Exception as error:
+        except (Exception, SystemExit) as error:  # A tool that wraps a script may exit, which would end the event loop.
             from langgraph.errors import GraphBubbleUp  # Slow to import, and the tools alone do not need it.
 
             if isinstance(error, GraphBubbleUp):  # An interrupt or a command, for the graph around us.

@@ -1,4 +1,5 @@
 import asyncio
+import sys
 import threading
 
 import pytest
@@ -80,6 +81,34 @@ async def test_a_failure_of_ours_is_raised_and_never_observed():
     with pytest.raises(InfrastructureError, match="sandbox died"):
         await agent([[call("add", n=1), call("broken")], "unreached"], broken, tally).arun("?")
     assert tally.live == 0
+
+
+async def test_a_call_that_finished_beside_a_failure_stays_on_record():
+    added = asyncio.Event()
+
+    async def broken() -> str:
+        await added.wait()
+        raise InfrastructureError("the database is down")
+
+    async with await agent([[call("add", n=1), call("broken")]], broken, Tally()).start("?") as branch:
+        with pytest.raises(InfrastructureError):
+            await branch.advance(listener=lambda event: isinstance(event, ToolFinished) and added.set())
+    assert results(branch.trajectory)[0] == "1" and every_call_has_one_result(branch.trajectory)
+
+
+def test_a_tool_that_exits_ends_only_its_call():
+    def script() -> None:
+        sys.exit(2)
+
+    assert results(agent([call("script"), "done"], script).run("?")) == ["SystemExit: 2"]
+
+
+async def test_an_approvers_own_timeout_is_not_a_spent_budget():
+    def unanswered(call):
+        raise TimeoutError
+
+    with pytest.raises(TimeoutError):
+        await agent([call("send")], tool(name="send", approval=True)(lambda: 0), approve=unanswered).arun("?")
 
 
 async def test_the_step_budget_is_a_stop_reason_however_high():
@@ -202,7 +231,11 @@ async def test_resume_rebuilds_state_or_says_that_it_cannot():
         (lambda: agent([], "python"), "not a tool"),
         (lambda: agent([], max_steps=0), "max_steps"),
         (lambda: agent([], temperature=-1), "temperature"),
+        (lambda: agent([], max_steps=None), "max_steps"),
+        (lambda: agent([], base_url="http://localhost:1"), "policy that you pass in"),
+        (lambda: Agent(object()), "name or a policy"),
         (lambda: agent([]).run([]), "prompt"),
+        (lambda: agent([]).run(None), "prompt"),
     ],
 )
 def test_misuse_is_named(make, cause):
