@@ -25,7 +25,7 @@ from workings.policies.messages import with_system
 from workings.tools.base import ToolSpec
 from workings.trace import Message
 
-_OPENING = re.compile(r"(?<!`)(?P<ticks>`{3,}+)[ \t]*+(?P<tag>[^\s`]*+)[ \t\r]*+\n")
+_OPENING = re.compile(r"(?P<ticks>```(?<!````)`*+)[ \t]*+(?P<tag>[^\s`]*+)[ \t\r]*+\n")
 _FINAL = re.compile(r"^[ \t#*]*final answer\b", re.IGNORECASE | re.MULTILINE)
 _PYTHON_TAGS = ("python", "py", "python3")
 
@@ -42,7 +42,7 @@ def blocks(text: str) -> Iterator[Block]:
     """The fenced blocks of a text. A closing fence starts or ends a line, and is as long as the opening one."""
     at = 0
     while opening := _OPENING.search(text, at):
-        fence = f"(?<!`){opening['ticks']}`*+"
+        fence = f"(?<!`)`{{{len(opening['ticks'])},}}+"
         closing = re.compile(rf"^[ \t]*+{fence}|{fence}(?=[ \t\r]*+$)", re.MULTILINE).search(text, opening.end())
         stop, at = closing.span() if closing else (len(text), len(text))
         body = textwrap.dedent(text[opening.end() : stop]).removesuffix("\n")

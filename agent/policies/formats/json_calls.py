@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from workings.policies.formats.base import Call, Malformed, Span, ToolFormat, Tools, to_json
-from workings.policies.formats.values import as_arguments, find_tool, json_at, skip_space
+from workings.policies.formats.values import as_arguments, find_tool, json_at
 
 
 class MarkedFormat(ToolFormat):
@@ -87,11 +87,11 @@ class Llama3Json(MarkedFormat):
     name = "llama3_json"
     usage = 'To call a tool, reply with only: {"name": "TOOL", "parameters": {"PARAMETER": VALUE}}'
     marker = re.compile(
-        r'<\|python_tag\|>|(?:^|\A\s+)\{(?=\s*(?:"type":\s*"function",\s*)?"name"\s*:\s*"(?P<name>[^"\n]*)"?'
+        r'<\|python_tag\|>|(?:(?P<first>\A\s*+)|^)\{(?=\s*(?:"type":\s*"function",\s*)?"name"\s*:\s*"(?P<name>[^"\n]*)"?'
         r'(?P<arguments>\s*,\s*"(?:parameters|arguments)")?)',
         re.MULTILINE,
     )
-    _separator = re.compile(r"\s*;?\s*(?=\{)|\s*;")
+    _separator = re.compile(r"\s*+;?\s*+(?=\{)|\s*+;")
 
     def openers(self, tools: Tools) -> tuple[str, ...]:
         return ("<|python_tag|>", "\n{")
@@ -100,7 +100,7 @@ class Llama3Json(MarkedFormat):
         at = marker.end()
         if marker["name"] is not None:
             # Untagged JSON may be an answer. It takes two signs of three to be a call.
-            signs = (marker["arguments"], find_tool(tools, marker["name"]), marker.start() <= skip_space(speech, 0))
+            signs = (marker["arguments"], find_tool(tools, marker["name"]), marker["first"] is not None)
             if sum(map(bool, signs)) < 2:
                 return None
             at -= 1
@@ -120,7 +120,7 @@ class Llama3Json(MarkedFormat):
 class Mistral(MarkedFormat):
     name = "mistral"
     usage = 'Write calls as one list: [TOOL_CALLS] [{"name": "TOOL", "arguments": {"PARAMETER": VALUE}}]'
-    marker = re.compile(r"\[TOOL_CALLS\](?:\s*(?P<name>[^\s\[{]+)\s*(?:\[CALL_ID\]\s*\w*\s*)?\[ARGS\])?")
+    marker = re.compile(r"\[TOOL_CALLS\](?:\s*(?P<name>[^\s\[{]+)\s*(?:\[CALL_ID\]\s*+\w*\s*)?\[ARGS\])?")
 
     def openers(self, tools: Tools) -> tuple[str, ...]:
         return ("[TOOL_CALLS]",)

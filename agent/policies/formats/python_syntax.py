@@ -19,12 +19,15 @@ _TYPE_NAMES = {
     "array": "list",
     "object": "dict",
 }
+_FILENAME = "<fenced block>"
+# `catch_warnings` would also undo the filters that other threads set meanwhile.
+warnings.filterwarnings("ignore", module=_FILENAME)
 
 
 def statements(code: str) -> list[ast.stmt]:
     """Empty if the code does not parse."""
-    with suppress(SyntaxError, ValueError, RecursionError, MemoryError), warnings.catch_warnings(action="ignore"):
-        return ast.parse(code).body
+    with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+        return ast.parse(code, _FILENAME).body
     return []
 
 
@@ -54,7 +57,7 @@ def read_calls(body: list[ast.stmt], tools: Tools) -> list[Call]:
                     calls.append(_call(node, tool))
                 elif node is value or not isinstance(node, ast.Name | ast.Constant):
                     return []
-    except (ValueError, TypeError, RecursionError):
+    except (ValueError, TypeError, OverflowError, RecursionError):
         return []
     return calls
 

@@ -8,8 +8,9 @@ from workings.policies.formats.json_calls import MarkedFormat
 from workings.policies.formats.values import find_tool, typed
 
 _FUNCTION = re.compile(r"\s*<function=([^<>\n]+)>")
+_PARAMETER = re.compile(r"\s*<parameter=([^<>\n]+)>\n?")
 # A closing tag is data unless what follows it continues the call.
-_PARAMETER = re.compile(r"\s*<parameter=([^<>\n]+)>\n?(.*?)\n?</parameter>(?=\s*(?:<parameter=|</function>))", re.S)
+_VALUE_END = re.compile(r"</parameter>(?=\s*+(?:<parameter=|</function>))")
 _END = re.compile(r"\s*</function>(?:\s*</tool_call>)?")
 
 
@@ -31,10 +32,13 @@ class Qwen3Xml(MarkedFormat):
             raise Malformed("it names no function")
         name, at = function[1].strip(), function.end()
         tool, arguments = find_tool(tools, name), {}
-        while parameter := _PARAMETER.match(speech, at):
-            key, at = parameter[1].strip(), parameter.end()
-            arguments[key] = typed(parameter[2], tool, key)
-        if not (end := _END.match(speech, at)):
+        while (opening := _PARAMETER.match(speech, at)) and (closing := _VALUE_END.search(speech, opening.end())):
+            key, at = opening[1].strip(), closing.end()
+            arguments[key] = typed(speech[opening.end() : closing.start()].removesuffix("\n"), tool, key)
+        # A value that was left open has swallowed the next parameter, or the end of its call.
+        absent = {*((tool and tool.parameters.get("properties")) or ())} - arguments.keys()
+        signs = ["\n</function>\n</tool_call>", *(f"\n<parameter={key}>\n" for key in absent)]
+        if not (end := _END.match(speech, at)) or any(speech.find(sign, function.end(), at) >= 0 for sign in signs):
             raise Malformed("a parameter or the function is not closed")
         return [Call(name, arguments)], end.end()
 

@@ -21,7 +21,7 @@ class Splitter:
         self._chunks: list[str] = []
         self._pending = ""
         self._sent: dict[bool, list[str]] = {True: [], False: []}
-        self._space = ""
+        self._space: list[str] = []
 
     def feed(self, chunk: str) -> list[TextDelta]:
         self._chunks.append(chunk)
@@ -49,9 +49,9 @@ class Splitter:
                 self._state = "held"
         return deltas
 
-    def close(self, *, key: str = "") -> tuple[list[TextDelta], Parsed]:
+    def close(self) -> tuple[list[TextDelta], Parsed]:
         """What was held back and proved not to be a call, and the whole message."""
-        parsed = self._format.parse("".join(self._chunks), self._tools, key=key, thinking=self._thinking)
+        parsed = self._format.parse("".join(self._chunks), self._tools, thinking=self._thinking)
         deltas = []
         for thinking, whole in ((True, parsed.thought), (False, parsed.content)):
             sent = "".join(self._sent[thinking])
@@ -71,10 +71,9 @@ class Splitter:
     def _send(self, text: str, *, thinking: bool) -> list[TextDelta]:
         """Space is sent only once there is text on both sides of it."""
         sent = self._sent[thinking]
-        text = self._space + text if sent else text.lstrip()
-        shown = text.rstrip()
-        self._space = text[len(shown) :]
-        if not shown:
+        if not (shown := text.rstrip()):
+            self._space.append(text)
             return []
-        sent.append(shown)
-        return [TextDelta(shown, thinking)]
+        sent.append("".join(self._space) + shown if sent else shown.lstrip())
+        self._space = [text[len(shown) :]]
+        return [TextDelta(sent[-1], thinking)]

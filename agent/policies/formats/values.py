@@ -11,7 +11,7 @@ from workings.tools.base import Arguments, ToolSpec
 MAX_DEPTH = 64
 
 _DECODER = json.JSONDecoder()
-_SPACE = re.compile(r"\s*")
+_NOT_SPACE = re.compile(r"\S")
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 _TYPES = {
     str: {"string"},
@@ -24,24 +24,22 @@ _TYPES = {
 }
 
 
-def skip_space(text: str, at: int) -> int:
-    return match.end() if (match := _SPACE.match(text, at)) else at
-
-
 def json_at(text: str, at: int) -> tuple[Any, int]:
     """The JSON value that starts here, and where it ends. What is returned can be stored and sent as JSON again."""
+    start = _NOT_SPACE.search(text, at)
     try:
-        value, end = _DECODER.raw_decode(text, skip_space(text, at))
+        value, end = _DECODER.raw_decode(text, start.start() if start else at)
         json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
     except json.JSONDecodeError as error:
         raise Malformed(f"its JSON is invalid ({error.msg.removesuffix(' at')})") from None
     except (ValueError, RecursionError):
         raise Malformed("its JSON holds a number, character or nesting that is out of range") from None
     level = [value]
-    for _ in range(MAX_DEPTH):
-        nested = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
-        if not (level := [child for children in nested for child in children]):
+    for _ in range(MAX_DEPTH + 1):
+        nested = [each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list)]
+        if not nested:
             return value, end
+        level = [child for children in nested for child in children]
     raise Malformed(f"its JSON is nested more than {MAX_DEPTH} deep")
 
 

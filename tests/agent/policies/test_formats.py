@@ -9,11 +9,14 @@ from support.families import TOOLS, spec
 from workings.errors import UsageError
 from workings.policies.formats import FORMATS, Splitter, get_format
 from workings.policies.formats.base import MAX_CALLS, Call
+from workings.policies.formats.values import MAX_DEPTH
 from workings.tools.base import ToolSpec
 from workings.trace import Turn
 
 CASES = [json.loads(line) for line in (Path(__file__).parents[2] / "cases/tool_calls.jsonl").read_bytes().splitlines()]
 FENCE = get_format("code_fence")
+
+pytestmark = pytest.mark.usefixtures("capped")
 
 
 def calls_of(parsed):
@@ -62,6 +65,51 @@ FRAGMENTS = [
 def test_any_text_streams_as_it_parses(format, fragments, size, thinking):
     text = "".join(fragments)
     streamed(format, [text[at : at + size] for at in range(0, len(text), size)], thinking)
+
+
+@pytest.mark.parametrize("format", FORMATS.values(), ids=FORMATS)
+@given(st.data())
+def test_a_damaged_call_streams_as_it_parses_and_can_be_shown_again(format, data):
+    text = format.write([Call("search", {"query": "a", "k": 1})], TOOLS)
+    start = data.draw(st.integers(0, len(text)))
+    insert = data.draw(st.text(st.characters(), max_size=3) | st.sampled_from([*FRAGMENTS, "\ud800", "\\ud800", "\0"]))
+    text = text[:start] + insert + text[start + data.draw(st.integers(0, 9)) :]
+    parsed = streamed(format, text, thinking=False)
+    assert text.startswith(parsed.text)
+    json.dumps([call.arguments for call in parsed.calls], allow_nan=False)
+    assert format.flatten([Turn("", parsed.content, calls=parsed.calls).as_message()], TOOLS)
+
+
+@pytest.mark.parametrize("format", FORMATS.values(), ids=FORMATS)
+def test_long_runs_take_linear_time(format):
+    """At this length, work that grows with the square overruns the cap."""
+    call = format.write([Call("search", {"query": "a"})], TOOLS)
+    for start in ("", call, call[: len(call) // 2], "[TOOL_CALLS]a[CALL_ID]", "<function=a><parameter=b></parameter>"):
+        for run in (" ", "\n", "`", "[", '\n{"name": "a"}', "<tool_call><function=a><parameter=b></tool_call>"):
+            assert len(format.parse(start + run * (150_000 // len(run)) + "x", TOOLS).calls) <= MAX_CALLS
+
+
+def test_a_long_stream_of_space_takes_linear_time():
+    assert len(streamed(FENCE, ["a", *[" " * 500] * 10_000, "b"]).content) == 5_000_002
+
+
+@pytest.mark.parametrize("format", FORMATS.values(), ids=FORMATS)
+def test_a_huge_argument_is_read_whole(format):
+    call = Call("python", {"code": "#" + "é<`{" * 100_000})
+    assert format.parse(format.write([call], TOOLS), TOOLS).calls[0].arguments == call.arguments
+
+
+@pytest.mark.parametrize("depth", [MAX_DEPTH, MAX_DEPTH + 1])
+def test_the_limit_of_nesting_is_exact(depth):
+    text = "[TOOL_CALLS]search[ARGS]" + '{"k": ' * depth + "1" + "}" * depth
+    assert bool(get_format("mistral").parse(text, TOOLS).calls[0].error) == (depth > MAX_DEPTH)
+
+
+def test_an_open_xml_value_does_not_swallow_what_follows():
+    format = get_format("qwen3_xml")
+    for calls in ([Call("search", {"query": "a", "k": 1})], [Call("python", {"code": "1"})] * 2):
+        text = format.write(calls, TOOLS).replace("</parameter>\n", "", 1)
+        assert format.parse(text, TOOLS).calls[0].error
 
 
 def test_speech_streams_before_the_message_ends():
@@ -217,6 +265,7 @@ def test_other_tools_are_called_as_functions(tools, code, arguments):
     [
         *("search(x)", "search(1, 2, 3)", "search(1, query=2)", "search(**{})", "search({1})", "search(1e999)"),
         *("if False: search(1)", "print(search(1) * 2)", "from re import search\nsearch('a', 'b')", "search(1"),
+        pytest.param(f"search({'9' * 400} + 1j)", id="overflow"),
     ],
 )
 def test_code_that_does_more_than_call_is_never_taken_for_a_function_call(code):
