@@ -9,18 +9,16 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from workings.errors import ContextOverflow
+from workings.errors import ContextOverflow, UsageError
 from workings.events import TextDelta
 from workings.policies.base import Engine, Generation, PolicyInfo, Request, Sampling, TokenRequest
 from workings.policies.draft import PARAGRAPH_END, Draft
 from workings.policies.formats import Splitter, get_format
 from workings.policies.template import ChatTemplate
-from workings.policies.tokenizer import ChatTokenizer, TokenizerUnavailable
+from workings.policies.tokenizer import ChatTokenizer
 from workings.seeds import derive_id, derive_seed
 from workings.tools.resource import Resource
 from workings.trace import Step, Tokens, Turn
-
-__all__ = ["ExactPolicy", "TokenizerUnavailable"]
 
 
 class ExactPolicy:
@@ -39,7 +37,13 @@ class ExactPolicy:
         @asynccontextmanager
         async def load() -> AsyncIterator[ChatTemplate]:
             name = tokenizer or (await engine.describe(Sampling())).model
-            yield await asyncio.to_thread(lambda: ChatTemplate(ChatTokenizer.load(name), format))
+            template = await asyncio.to_thread(lambda: ChatTemplate(ChatTokenizer.load(name), format))
+            if template.has_channels:
+                raise UsageError(
+                    f"{name!r} writes its thinking, calls and answer in channels, which Workings cannot tell apart. "
+                    "Use a server that reads them, with --base-url and --engine chat."
+                )
+            yield template
 
         self._loading = Resource(load)
         self._template: ChatTemplate | None = None

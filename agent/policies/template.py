@@ -54,6 +54,10 @@ class ChatTemplate:
         answered = self._probe([_QUESTION, _ANSWER], reply=False)
         if _SAID not in answered:
             raise TokenizerUnavailable("The model's chat template cannot render a plain question and answer.")
+        header = answered.partition(_SAID)[0].removeprefix(self._questions[False])
+        marks = set() if _QUESTION["content"] in header else set(tokenizer.control_pattern.findall(header))
+        self.has_channels = bool(marks - {THINK, END_THINK})
+        """Whether the model itself writes a header before what it says, as gpt-oss does."""
         ending = tokenizer.control_pattern.search(answered, answered.index(_SAID))
         self.stop_ids = tokenizer.stop_ids | ({tokenizer.controls[ending[0]]} if ending else set())
         self._stop = re.compile("|".join(re.escape(tokenizer.decode([id])) or "(?!)" for id in self.stop_ids) or "(?!)")

@@ -31,6 +31,14 @@ class TokenizerUnavailable(UsageError):
     """The model's tokenizer or chat template cannot be had, so its prompts cannot be built here."""
 
 
+def tokenizer_source(model: str) -> str:
+    """Where a model's tokenizer is. A LoRA adapter's folder that has none uses its base model's."""
+    adapter = Path(model, "adapter_config.json")
+    if Path(model, "tokenizer_config.json").is_file() or not adapter.is_file():
+        return model
+    return tokenizer_source(json.loads(adapter.read_text(encoding="utf-8-sig"))["base_model_name_or_path"])
+
+
 class ChatTokenizer:
     """Wraps one of transformers' tokenizers, and leaves it as it was."""
 
@@ -60,20 +68,20 @@ class ChatTokenizer:
     @classmethod
     def load(cls, name: str) -> "ChatTokenizer":
         """From a Hugging Face name or a folder. This blocks."""
-        # `AutoTokenizer` would import torch, which takes longer than all the rest.
+        # `AutoTokenizer` rebuilds some tokenizers, and imports torch, which takes longer than all the rest.
         from transformers import TokenizersBackend
         from transformers.utils import cached_file
 
         try:
-            cached_file(name, "tokenizer_config.json")
-            tokenizer = TokenizersBackend.from_pretrained(name)
-            path = cached_file(name, "generation_config.json", _raise_exceptions_for_missing_entries=False)
+            cached_file(source := tokenizer_source(name), "tokenizer_config.json")
+            tokenizer = TokenizersBackend.from_pretrained(source)
+            path = cached_file(source, "generation_config.json", _raise_exceptions_for_missing_entries=False)
             ends = json.loads(Path(path).read_text(encoding="utf-8-sig")).get("eos_token_id") if path else None
         except Exception as error:  # The hub and the Rust parser share no narrower class.
             reason = str(error).strip().partition("\n")[0]
             raise TokenizerUnavailable(
-                f"Cannot load the tokenizer of {name!r}. Give a Hugging Face model that you can access, or a folder. "
-                f"({reason})"
+                f"Cannot load the tokenizer of {name!r}. Give a Hugging Face model that you can access, or a folder, "
+                f"that has a tokenizer.json. ({reason})"
             ) from error
         if not tokenizer.chat_template:
             raise TokenizerUnavailable(f"{name!r} has no chat template. Use the model's instruct or chat variant.")

@@ -122,9 +122,9 @@ class Server:
 
     @cached_property
     def tokenizer(self):
-        from transformers import AutoTokenizer
+        from transformers import TokenizersBackend
 
-        return AutoTokenizer.from_pretrained(self.model)
+        return TokenizersBackend.from_pretrained(self.model)
 
     async def _handle(self, request):
         if self.key and (sent := request.headers.get("authorization")) != f"Bearer {self.key}":

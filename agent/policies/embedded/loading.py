@@ -20,6 +20,7 @@ from workings.policies.embedded.live import twin
 from workings.policies.embedded.plain import PlainRunner
 from workings.policies.embedded.pooled import Forward, PooledRunner
 from workings.policies.embedded.sequence import Runner
+from workings.policies.tokenizer import tokenizer_source
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +41,8 @@ def _runner(model: Any, settings: Settings) -> Runner:
         try:
             runner = PooledRunner(model, forward, context, _cache_bytes(model.device, settings))
         except Unsupported as error:
-            logger.info("%s cannot run %s: %s", forward.__name__, settings.name, reason := str(error))
+            reason = str(error)
+            logger.info("%s cannot run %s: %s", forward.__name__, settings.name, reason)
         else:
             accelerate(model, frozen=not settings.live)
             return runner
@@ -78,7 +80,7 @@ def read_checkpoint(settings: Settings) -> tuple[Any, Any]:
     dtype = getattr(torch, settings.dtype or ("bfloat16" if device.type == "cuda" else "float32"))
     try:
         with _quiet():
-            model, source = _weights(settings.model, dtype)
+            model, source = _weights(settings.model, dtype), tokenizer_source(settings.model)
             tokenizer = settings.tokenizer or AutoTokenizer.from_pretrained(source, trust_remote_code=False)
         return model.to(device), tokenizer
     except WorkingsError:
@@ -91,8 +93,8 @@ def read_checkpoint(settings: Settings) -> tuple[Any, Any]:
         ) from error
 
 
-def _weights(name: str, dtype: torch.dtype) -> tuple[Any, str]:
-    """The model, with its adapter applied if it is one, and where its tokenizer is."""
+def _weights(name: str, dtype: torch.dtype) -> Any:
+    """The model, with its adapter applied if it is one."""
     if not Path(name, "adapter_config.json").is_file():
         # Left to itself, transformers downloads compiled kernels from the hub and runs them.
         model, report = AutoModelForCausalLM.from_pretrained(
@@ -100,18 +102,16 @@ def _weights(name: str, dtype: torch.dtype) -> tuple[Any, str]:
         )
         if missing := sorted(report["missing_keys"]):  # transformers would fill them at random.
             raise UsageError(f"'{name}' is not a whole causal language model: it has no weights for {missing[0]}.")
-        return model, name
+        return model
     try:
         from peft import PeftConfig, PeftModel
     except ImportError as error:
         raise missing_extra("Loading a LoRA adapter", "train") from error
     adapter = PeftConfig.from_pretrained(name)
-    base, source = _weights(adapter.base_model_name_or_path, dtype)
-    adapted = PeftModel.from_pretrained(base, name, torch_device="cpu")
+    adapted = PeftModel.from_pretrained(_weights(adapter.base_model_name_or_path, dtype), name, torch_device="cpu")
     # Merged into 16 bits, much of a small update would be rounded away. DoRA cannot run on packed weights.
     merge = dtype == torch.float32 or getattr(adapter, "use_dora", False)
-    model = adapted.merge_and_unload() if merge else adapted.get_base_model()
-    return model, name if Path(name, "tokenizer_config.json").is_file() else source
+    return adapted.merge_and_unload() if merge else adapted.get_base_model()
 
 
 def _device(name: str | None) -> torch.device:

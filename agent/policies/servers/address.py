@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass, field
 from urllib.parse import SplitResult, urlsplit
 
+import httpx
+
 from workings.errors import UsageError
 from workings.tools.hosts import is_loopback
 from workings.tools.redaction import without
@@ -59,8 +61,9 @@ class Address:
 def _split(base_url: str) -> SplitResult:
     try:
         url = urlsplit(base_url)
-        valid = url.scheme in ("http", "https") and url.hostname and url.port != 0 and not re.search(r"\s", base_url)
-    except ValueError:
+        host = httpx.URL(base_url).host.encode("idna")
+        valid = url.scheme in ("http", "https") and host and url.port != 0 and not re.search(r"\s", base_url)
+    except (ValueError, httpx.InvalidURL):
         valid = False
     if not valid:
         shown = re.sub(r"[^/]*@|\?.*", "", base_url)

@@ -7,12 +7,12 @@ from workings.errors import InfrastructureError
 from workings.events import TextDelta
 from workings.policies.base import PolicyInfo, Request, Sampling
 from workings.policies.formats import FORMATS, Splitter, ToolFormat
-from workings.policies.formats.base import INVALID, Malformed, Tools
+from workings.policies.formats.base import INVALID, MAX_CALLS, Malformed, Tools
 from workings.policies.formats.values import as_arguments, find_tool
 from workings.policies.servers.connection import Json
 from workings.policies.servers.dialects import Dialect, Draft, NativeCall, OllamaChat, OpenAiChat
 from workings.policies.servers.echo import Echo
-from workings.policies.servers.failures import Overflow, Refused, Transient
+from workings.policies.servers.failures import BadCall, Overflow, Refused, Transient
 from workings.policies.servers.probe import UNNAMED, Server
 from workings.policies.servers.replicas import Replicas
 from workings.seeds import derive_id
@@ -25,7 +25,7 @@ _FINISHES: dict[str, Finish] = {
     "model_length": "context",
 }
 _UNFINISHED = ("abort", "aborted", "cancelled", "error", "insufficient_system_resource", "load", "unload", "timeout")
-_BLAMES_LIMIT = re.compile(r"max_tokens|max_completion_tokens|output tokens")
+_BLAMES_LIMIT = re.compile(r"max_tokens|max_(completion|new)_tokens|output tokens")
 
 
 class ChatPolicy:
@@ -46,10 +46,14 @@ class ChatPolicy:
         if self._format:
             messages = self._format.present(messages, tools)
         live = _Live(Splitter(self._reader, in_text), request.on_text) if request.on_text else None
-        reply = await self._fitted(request, messages, live)
+        key = f"{request.step.id}:{request.seed}"
+        try:
+            reply = await self._fitted(request, messages, live)
+        except BadCall as why:  # The model's mistake, which would go unscored if it were taken for the server's.
+            return Turn("", "", calls=(_unread(derive_id(key)[:9], INVALID, "", why),), output_tokens=1)
         if live:
             live.close()
-        draft, key = reply.draft, f"{request.step.id}:{request.seed}"
+        draft = reply.draft
         parsed = self._reader.parse("".join(reply.text), in_text, key=key)
         finish = _FINISHES.get(draft.finish or "", "stop")
         thought = "\n\n".join(filter(None, ("".join(reply.thought).strip(), parsed.thought)))
@@ -77,14 +81,15 @@ class ChatPolicy:
     ) -> "_Reply":
         dialect, origin, most = self._dialect, request.step.origin, request.sampling.max_tokens
         stop = self._format.stop_strings(origin.tools) if self._format else ()
+        tools = {"tools": [tool.as_openai() for tool in origin.tools]} if origin.tools and not self._format else {}
+        rest = tools | self._server.fields
         while True:
-            body = dialect.body(request, messages, stop, limit)
-            if origin.tools and not self._format:
-                body["tools"] = [tool.as_openai() for tool in origin.tools]
+            body = dialect.body(request, messages, stop, limit) | rest
             try:
                 reply = await self._replicas.ask(dialect.route, body, lambda: _Reply(dialect, live), origin.group, most)
             except Refused as refusal:
-                if not dialect.adapt(body, refusal):
+                dialect.adapt(body, refusal)
+                if dialect.body(request, messages, stop, limit) | rest == body:
                     refusal = Refused(f"{refusal}{self._advice(refusal, body)}", refusal.status)
                     raise self._replicas.blame(refusal) from None
             else:
@@ -172,6 +177,8 @@ def _calls(natives: list[NativeCall], step: Step, key: str) -> tuple[ToolCall, .
     """Results are matched to calls by id, so one that is missing or repeated is replaced."""
     if not natives:
         return ()
+    if len(natives) > MAX_CALLS:
+        return (_unread(derive_id(key)[:9], INVALID, "", f"a turn may hold {MAX_CALLS} calls at most"),)
     used = {call.id for each in step.lineage() if each.turn for call in each.turn.calls}
     calls = []
     for index, native in enumerate(natives):
@@ -182,13 +189,17 @@ def _calls(natives: list[NativeCall], step: Step, key: str) -> tuple[ToolCall, .
 
 
 def _call(id: str, native: NativeCall, tools: Tools) -> ToolCall:
-    given = "".join(native.fragments).strip() if native.arguments is None else native.arguments
+    given = "".join(native.fragments).strip()
     try:
         if not native.name:
             raise Malformed("it names no tool")
-        if given == "" and (tool := find_tool(tools, native.name)) and not tool.parameters.get("properties"):
+        if given == "" and (tool := find_tool(tools, native.name)) and not tool.parameters.get("required"):
             return ToolCall(id, native.name, {})
         return ToolCall(id, native.name, as_arguments(given))
     except Malformed as why:
-        error = f"The call could not be read: {why}. Call it again, with a JSON object as its arguments."
-        return ToolCall(id, native.name or INVALID, {"text": str(given)}, error)
+        return _unread(id, native.name or INVALID, given, why)
+
+
+def _unread(id: str, name: str, text: str, why: object) -> ToolCall:
+    error = f"The call could not be read: {why}. Call it again, with a JSON object as its arguments."
+    return ToolCall(id, name, {"text": text}, error)

@@ -68,6 +68,8 @@ class Connection:
                 cause = re.sub(r"Cannot connect to host .*? ssl:.*?\[(.*)\]", r"\1", cause)
                 raise Unreachable(f"Cannot reach the server at {self.address.api}: {cause}") from None
             raise Transient(f"The server at {self.address.api} broke off its response: {cause}") from None
+        except RecursionError:  # From quoting, in a message, JSON that orjson could still read.
+            raise Garbled(f"The server at {self.address.api} sent JSON that is nested too deeply.") from None
 
     async def _read(self, response: httpx.Response, take: Callable[[Json], None]) -> bool:
         kind = response.headers.get("content-type", "")

@@ -4,7 +4,9 @@ import json
 import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated
+
+import msgspec
 
 from workings.policies.base import Request
 from workings.policies.messages import tidy
@@ -16,16 +18,18 @@ from workings.trace import Message
 
 _OPTIONAL = ("stream_options", "seed", "stop", "stream", "top_p", "temperature")
 """In the order in which they are given up."""
+_UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
+"""What Gemini takes on an earlier call whose signature was not kept."""
+_Count = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
 
 @dataclass(slots=True)
 class NativeCall:
-    """A call as the server parsed it. Its arguments are an object, or the fragments of their JSON."""
+    """A call as the server parsed it. Its arguments are in fragments of JSON."""
 
     id: str = ""
     name: str = ""
     fragments: list[str] = field(default_factory=list)
-    arguments: Any = None
 
 
 @dataclass(slots=True)
@@ -34,6 +38,7 @@ class Draft:
 
     calls: list[NativeCall] = field(default_factory=list)
     by_index: dict[int | None, NativeCall] = field(default_factory=dict)
+    begun: bool = False
     finish: str | None = None
     input_tokens: int = 0
     output_tokens: int = 0
@@ -54,9 +59,8 @@ class Dialect(ABC):
     def read(self, chunk: Json, draft: Draft) -> tuple[str, str]:
         """Add an object to the draft, and return the reasoning and the text that it brings."""
 
-    def adapt(self, body: Json, refusal: Refused) -> bool:
-        """Learn from a refusal, and say whether the next body will differ."""
-        return False
+    def adapt(self, body: Json, refusal: Refused) -> None:  # noqa: B027
+        """Learn from a refusal, so that the next body may differ."""
 
 
 class OpenAiChat(Dialect):
@@ -68,6 +72,7 @@ class OpenAiChat(Dialect):
         super().__init__(server)
         self._refused: set[str] = set()
         self._reasoning_field: str | None = None
+        self._call_fields: Json = {}
 
     def body(self, request: Request, messages: list[Message], stop: tuple[str, ...], limit: int | None) -> Json:
         sampling = request.sampling
@@ -104,13 +109,16 @@ class OpenAiChat(Dialect):
         if thought and self._reasoning_field and self._reasoning_field not in self._refused:
             message[self._reasoning_field] = thought
         if calls := message.get("tool_calls"):
-            message["tool_calls"] = [call | {"function": _with_json_arguments(call["function"])} for call in calls]
+            message["tool_calls"] = [self._call_fields | _with_json_arguments(call) for call in calls]
         return message
 
-    def adapt(self, body: Json, refusal: Refused) -> bool:
+    def adapt(self, body: Json, refusal: Refused) -> None:
         if refusal.status not in (400, 422, 501):
-            return False
+            return
         words = set(re.findall(r"\w+", refusal.detail.lower()))
+        if "thought_signature" in words:
+            self._call_fields = _UNSIGNED
+            return
         sent = [name for name in _OPTIONAL if _dispensable(body, name) and name not in self.accepted]
         if self._reasoning_field and any(self._reasoning_field in message for message in body["messages"]):
             sent.append(self._reasoning_field)
@@ -119,19 +127,17 @@ class OpenAiChat(Dialect):
         # A server that cannot stream may not say that this is why.
         named = [name for name in sent if name in words] or [name for name in sent if name == "stream"]
         self._refused.update(named[:1])
-        return bool(named)
 
     def read(self, chunk: Json, draft: Draft) -> tuple[str, str]:
         if usage := chunk.get("usage"):
-            draft.input_tokens = usage.get("prompt_tokens") or 0
-            draft.output_tokens = usage.get("completion_tokens") or 0
+            draft.input_tokens, draft.output_tokens = _counts(usage, "prompt_tokens", "completion_tokens")
         if not chunk.get("choices"):
             return "", ""
         choice = chunk["choices"][0]
-        draft.finish = choice.get("finish_reason") or draft.finish
-        whole = choice.get("message") if choice.get("delta") is None else None
-        if whole is not None and draft.finish is None:
-            draft.finish = "stop"
+        # Some servers give both a message and a delta, whether they stream or not.
+        streamed = choice.get("delta") is not None and (draft.begun or not choice.get("finish_reason"))
+        whole, draft.begun = None if streamed else choice.get("message"), True
+        draft.finish = _text(choice.get("finish_reason")) or draft.finish or ("stop" if whole else None)
         message = whole or choice.get("delta") or {}
         for call in message.get("tool_calls") or ():
             _add_call(draft, call, new=whole is not None)
@@ -142,7 +148,7 @@ class OpenAiChat(Dialect):
         content = message.get("content") or message.get("refusal") or ""
         if isinstance(content, list):
             content = "".join(part["text"] for part in content if part["type"] == "text")
-        return thought, content
+        return thought, _text(content)
 
 
 class OllamaChat(Dialect):
@@ -170,9 +176,17 @@ class OllamaChat(Dialect):
         message = chunk["message"]
         for call in message.get("tool_calls") or ():
             _add_call(draft, call, new=True)
-        draft.finish = (chunk.get("done_reason") or "stop") if chunk.get("done") else "abort"
-        draft.input_tokens, draft.output_tokens = chunk.get("prompt_eval_count", 0), chunk.get("eval_count", 0)
-        return message.get("thinking") or "", message.get("content") or ""
+        draft.finish = (_text(chunk.get("done_reason")) or "stop") if chunk.get("done") else "abort"
+        draft.input_tokens, draft.output_tokens = _counts(chunk, "prompt_eval_count", "eval_count")
+        return _text(message.get("thinking")), _text(message.get("content"))
+
+
+def _text(value: object) -> str:
+    return msgspec.convert(value or "", str)
+
+
+def _counts(source: Json, *names: str) -> list[int]:
+    return msgspec.convert([source.get(name) or 0 for name in names], list[_Count], strict=False)
 
 
 def _local_settings(kind: str, top_k: int) -> Json:
@@ -185,9 +199,10 @@ def _dispensable(body: Json, name: str) -> bool:
     return name in body and name in _OPTIONAL and (name not in ("temperature", "top_p") or body[name] == 1)
 
 
-def _with_json_arguments(function: Json) -> Json:
+def _with_json_arguments(call: Json) -> Json:
+    function = call["function"]
     arguments = function.get("arguments", {})
-    return function if isinstance(arguments, str) else function | {"arguments": _encode(arguments)}
+    return call if isinstance(arguments, str) else call | {"function": function | {"arguments": _encode(arguments)}}
 
 
 _encode = json.JSONEncoder(ensure_ascii=False).encode
@@ -195,13 +210,13 @@ _encode = json.JSONEncoder(ensure_ascii=False).encode
 
 def _add_call(draft: Draft, delta: Json, new: bool) -> None:
     """Fragments are joined by index. Some servers give every call the same one, or none, and differ only in id."""
-    call = None if new else draft.by_index.get(delta.get("index"))
-    if call is None or (call.id and delta.get("id") and delta["id"] != call.id):
+    call, id = None if new else draft.by_index.get(delta.get("index")), str(delta.get("id") or "")
+    if call is None or (call.id and id and id != call.id):
         draft.calls.append(call := NativeCall())
         draft.by_index[delta.get("index")] = call
     function = delta.get("function") or {}
-    call.id, call.name = call.id or delta.get("id") or "", call.name or function.get("name") or ""
+    call.id, call.name = call.id or id, call.name or _text(function.get("name"))
     if isinstance(arguments := function.get("arguments"), str):
         call.fragments.append(arguments)
     elif arguments is not None:
-        call.arguments = arguments
+        call.fragments = [_encode(arguments)]

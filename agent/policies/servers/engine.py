@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
+import msgspec
+
 from workings.policies.base import EngineInfo, Generation, LogprobKind, Sampling, TokenRequest
 from workings.policies.servers.connection import Json
 from workings.policies.servers.echo import Echo
 from workings.policies.servers.failures import Overflow, Refused, Transient
 from workings.policies.servers.probe import Server
 from workings.policies.servers.replicas import Replicas
-from workings.policies.servers.wires import WIRES, Gap, Vllm, Wire
+from workings.policies.servers.wires import WIRES, Gap, Piece, Vllm, Wire
 from workings.trace import Finish
 
 _ROUNDING = 1e-4
@@ -42,7 +44,7 @@ class ServerEngine:
         wire, echo = self._wire, Echo[int]()
 
         async def ask(stream: bool) -> Generation:
-            body = wire.body(self._server.model, request, limit, stream)
+            body = wire.body(self._server.model, request, limit, stream) | self._server.fields
             reply = await self._replicas.ask(wire.route, body, lambda: _Ids(wire, request, echo), request.group, limit)
             return reply.generation()
 
@@ -84,7 +86,7 @@ class _Ids:
     def take(self, chunk: Json) -> None:
         if self._finish is not None:
             return
-        ids, logprobs, self._finish = self._wire.read(chunk, len(self._ids))
+        ids, logprobs, self._finish = msgspec.convert([*self._wire.read(chunk, len(self._ids))], Piece)
         if len(logprobs) != len(ids):
             logprobs = [None] * len(ids)
         # llama.cpp cannot be told which ids end a turn.
@@ -102,6 +104,8 @@ class _Ids:
     def close(self, whole: bool) -> int:
         if self._finish not in ("stop", "length", "context"):
             raise Transient(f"The {self._wire.name} server did not finish a generation ({self._finish or 'cut off'}).")
+        if self._finish == "stop" and not self._ids:  # Even an empty message has the token that ends it.
+            raise Transient(f"The {self._wire.name} server finished a generation and sent no ids.")
         return len(self._ids)
 
     def generation(self) -> Generation:

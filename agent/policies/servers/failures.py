@@ -4,20 +4,25 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
+
 from workings.errors import ContextOverflow, InfrastructureError, UsageError, WorkingsError
 from workings.policies.servers.address import Address
 from workings.tools.hosts import retry_after
 
 MAX_RETRY_AFTER = 120.0
+MISSHAPEN = (LookupError, TypeError, AttributeError, msgspec.ValidationError)
+"""What reading a reply raises if a field is missing or of the wrong type."""
 
 _OVERFLOW = re.compile(
     r"maximum (context|model|prompt) length|context_length_exceeded|exceed_context_size|prompt (is )?too long"
-    r"|greater than max_model_len"
-    r"|(exceed\w*|longer than) (the |this )?(\w+'s |available |maximum )*(context|allowed length)",
+    r"|greater than max_model_len|maximum number of tokens allowed|`max_new_tokens` must be <="
+    r"|(exceed\w{0,3}|longer than) (the |this )?(\w+'s |available |maximum )*(context|allowed length)",
     re.IGNORECASE,
 )
-_SIZES = re.compile(r"context length (?:is|of) (\d+) tokens.*?requested (?:a total of |about )?(\d+) tokens")
+_SIZES = re.compile(r"context length (?:is|of) (\d+) tokens.{,200}?requested (?:a total of |about )?(\d+) tokens")
 _SPENT = re.compile(r"insufficient_quota|credit_balance_exhausted|_(spend|usage)_limit_exceeded|credit balance is too")
+_BAD_CALL = re.compile("error parsing tool call|tool_use_failed")
 
 
 class Transient(InfrastructureError):
@@ -38,6 +43,10 @@ class Stalled(Transient):
 
 class Garbled(Transient):
     """What came back is not what the route is documented to give."""
+
+
+class BadCall(InfrastructureError):
+    """The server could not read a call that its model wrote, and sent an error in place of the reply."""
 
 
 class Refused(UsageError):
@@ -63,8 +72,10 @@ class Overflow(ContextOverflow):
 
 def failure(address: Address, status: int, body: Any, headers: Mapping[str, str]) -> WorkingsError:
     """The error for a response that is not a result. `body` is its JSON, or its text."""
-    detail = address.redact(str(body))
-    said = f"The server at {address.api} answered {status}: {address.redact(_message(body))[:500]}"
+    detail, message = address.redact(str(body)), address.redact(_message(body))[:500]
+    said = f"The server at {address.api} answered {status}: {message}"
+    if _BAD_CALL.search(detail):  # First, since it quotes the model, which may have written anything.
+        return BadCall(message)
     if status == 402 or _SPENT.search(detail):
         return UsageError(f"The account's quota is spent. {said}")
     if status in (401, 403):
@@ -93,6 +104,7 @@ def embedded_status(body: Mapping[str, Any]) -> int | None:
 
 
 def _message(body: Any) -> str:
+    body = body[0] if isinstance(body, list) and len(body) == 1 else body
     while isinstance(body, Mapping) and (inner := body.get("error") or body.get("message") or body.get("detail")):
         body = body["message"] if isinstance(body.get("message"), str) else inner
     return " ".join(str(body).split()) or "(no message)"

@@ -11,7 +11,7 @@ import orjson
 
 from workings.errors import InfrastructureError, UsageError
 from workings.policies.base import Policy, PolicyInfo, Request, Sampling
-from workings.policies.exact import ExactPolicy, TokenizerUnavailable
+from workings.policies.exact import ExactPolicy
 from workings.policies.formats import get_format
 from workings.policies.servers.address import Address
 from workings.policies.servers.chat import ChatPolicy
@@ -22,6 +22,7 @@ from workings.policies.servers.launcher import serve_vllm
 from workings.policies.servers.probe import Server, fetch, probe
 from workings.policies.servers.replicas import Replicas
 from workings.policies.servers.wires import WIRES
+from workings.policies.tokenizer import TokenizerUnavailable
 from workings.tools.resource import Resource
 from workings.trace import Step, Turn
 

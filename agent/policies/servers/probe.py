@@ -3,7 +3,7 @@
 import asyncio
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import orjson
 import tenacity
@@ -11,7 +11,7 @@ import tenacity
 from workings.errors import InfrastructureError, UsageError
 from workings.policies.base import Sampling, TokenRequest
 from workings.policies.servers.connection import Connection, Json
-from workings.policies.servers.failures import Garbled, Refused, Stalled, Transient, Unreachable
+from workings.policies.servers.failures import MISSHAPEN, Garbled, Refused, Stalled, Transient, Unreachable
 from workings.policies.servers.wires import WIRES
 
 PROBE_SECONDS = 10.0
@@ -19,6 +19,8 @@ UNNAMED = "default"
 """The name sent to a server that lists no models, if the user gave none."""
 _KINDS = {"vllm": "vllm", "sglang": "sglang", "llamacpp": "llama.cpp", "library": "ollama"}
 _OLLAMA_KEEPS_HISTORY = (0, 12, 6)
+_UNLISTED = "https://api.anthropic.com/"
+"""Its list of models is part of its own API, which refuses the header that its chat completions take."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,12 +34,14 @@ class Server:
     context: int | None = None
     serves: str = ""
     """A sentence that lists its models, for messages."""
+    fields: Json = field(default_factory=dict)
+    """What every request must carry besides, to reach this model."""
 
 
 async def probe(connection: Connection, model: str | None, engine: str | None = None) -> Server:
     """`engine` stands in for what the server says it is."""
-    listing = (await fetch(connection, "models")).get("data")
-    entries = [each for each in listing if isinstance(each, dict) and "id" in each] if isinstance(listing, list) else []
+    listing = None if connection.address.api.startswith(_UNLISTED) else (await fetch(connection, "models")).get("data")
+    entries = list(filter(_is_entry, listing)) if isinstance(listing, list) else []
     kind = _KINDS.get(str(entries[0].get("owned_by")), "chat") if entries else "chat"
     if kind in ("chat", "ollama") and engine in (None, "ollama") and (listing is not None or engine):
         kind = await _ollama_or_chat(connection, suspected="ollama" in (kind, engine))
@@ -49,10 +53,23 @@ async def probe(connection: Connection, model: str | None, engine: str | None = 
     parent = next((each for each in entries if each["id"] == entry.get("parent")), entry)  # Of a LoRA adapter.
     if kind == "chat" and engine is None and not parent.get("owned_by"):
         kind = await _unsigned(connection, entry["id"], parent)
-    context = parent.get("max_model_len") or (parent.get("meta") or {}).get("n_ctx")
     names = [model] if kind == "llama.cpp" else [parent.get("root"), parent["id"], model]
-    sources = tuple(dict.fromkeys(filter(None, names))) or (entry["id"],)
-    return Server(kind, entry["id"], sources, context, _serves(entries))
+    if kind == "sglang" and engine != "chat":  # Under an alias, its listing does not say what it runs.
+        names.insert(0, (await fetch(connection, "/model_info")).get("tokenizer_path"))
+    sources = tuple(dict.fromkeys(name for name in names if isinstance(name, str))) or (entry["id"],)
+    # SGLang lists an adapter as a model, but answers with the base model unless the adapter is named apart.
+    fields = {"lora_path": entry["id"]} if kind == "sglang" and parent is not entry else {}
+    return Server(kind, entry["id"], sources, _context(parent), _serves(entries), fields)
+
+
+def _is_entry(value: object) -> bool:
+    return isinstance(value, dict) and isinstance(value.get("id"), str)
+
+
+def _context(entry: Json) -> int | None:
+    meta = entry.get("meta")
+    size = entry.get("max_model_len") or (meta.get("n_ctx") if isinstance(meta, dict) else None)
+    return size if type(size) is int and size > 0 else None
 
 
 async def fetch(connection: Connection, route: str, body: bytes | None = None) -> Json:
@@ -114,13 +131,10 @@ async def _ollama_or_chat(connection: Connection, suspected: bool) -> str:
 
 async def _unsigned(connection: Connection, model: str, entry: Json) -> str:
     """A listing that names no owner may have a server's own fields. That server must then show that it takes ids."""
-    if entry.get("max_model_len"):
-        wire = WIRES["vllm"]
-    elif (entry.get("meta") or {}).get("n_ctx"):
-        wire = WIRES["llama.cpp"]
-    else:
+    if _context(entry) is None:
         return "chat"
-    with suppress(InfrastructureError, UsageError, LookupError, TypeError, AttributeError):
+    wire = WIRES["vllm" if entry.get("max_model_len") else "llama.cpp"]
+    with suppress(InfrastructureError, UsageError, *MISSHAPEN):
         if "tokens" in await fetch(connection, "/tokenize", orjson.dumps(wire.tokenize(model, "Hi"))):
             return wire.name
         trial = wire.body(model, TokenRequest([0], Sampling(), 0, frozenset()), limit=1, stream=False)
@@ -130,7 +144,7 @@ async def _unsigned(connection: Connection, model: str, entry: Json) -> str:
 
 
 def _serves(entries: list[Json]) -> str:
-    names = [str(each["id"]) for each in entries]
+    names = [each["id"] for each in entries]
     return f"It serves: {', '.join(names[:20])}{', and more' if names[20:] else ''}." if names else ""
 
 

@@ -17,7 +17,7 @@ import tenacity
 
 from workings.errors import InfrastructureError, UsageError
 from workings.policies.servers.connection import Connection, Json
-from workings.policies.servers.failures import Garbled, Refused, Stalled, Transient, Unreachable
+from workings.policies.servers.failures import MISSHAPEN, Garbled, Refused, Stalled, Transient, Unreachable
 from workings.policies.servers.patience import Patience, Watchdog
 
 MAX_STALLS = 3
@@ -31,7 +31,7 @@ class Reply(Protocol):
     """Gathers one attempt's response."""
 
     def take(self, chunk: Json) -> None:
-        """A lookup or type error from this means that the response was garbled."""
+        """One of `MISSHAPEN` from this means that the response was garbled."""
 
     def tell(self) -> None:
         """Pass what was just taken on to any listener."""
@@ -144,7 +144,7 @@ async def _exchange(replica: _Replica, job: _Job, reply: Reply) -> None:
         watchdog.feed()
         try:
             reply.take(chunk)
-        except (LookupError, TypeError, AttributeError) as error:
+        except MISSHAPEN as error:
             sample = address.redact(str(chunk))[:200]
             raise Garbled(f"The server at {address.api} sent a reply of an unknown shape: {sample}") from error
         reply.tell()

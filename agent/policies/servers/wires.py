@@ -5,7 +5,9 @@ Every sampling setting is sent, since each server fills the gaps with values of 
 
 import math
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+import msgspec
 
 from workings.errors import InfrastructureError, UsageError
 from workings.policies.base import LogprobKind, Sampling, TokenRequest
@@ -17,7 +19,7 @@ NO_PENALTIES = {"min_p": 0.0, "presence_penalty": 0.0, "frequency_penalty": 0.0}
 class Piece(NamedTuple):
     """One object of a response."""
 
-    ids: list[int]
+    ids: list[Annotated[int, msgspec.Meta(ge=0, lt=2**31)]]
     logprobs: list[float | None]
     finish: str | None
     """`stop`, `length` or `context`. Any other word means that the generation was cut short."""
@@ -100,13 +102,15 @@ class Sglang(Wire):
         return {"input_ids": request.prompt, "sampling_params": settings, "return_logprob": True, "stream": stream}
 
     def read(self, chunk: Json, seen: int) -> Piece:
-        meta = chunk["meta_info"]
-        # A stream repeats all that came before, or holds only what is new, as the server was set up.
-        new = meta.get("completion_tokens", seen + len(chunk["output_ids"])) - seen
-        ids, triples = (
-            (chunk["output_ids"][-new:], (meta.get("output_token_logprobs") or [])[-new:]) if new else ([], [])
-        )
-        return Piece(ids, [triple[0] for triple in triples], (meta.get("finish_reason") or {}).get("type"))
+        meta, ids = chunk["meta_info"], chunk["output_ids"]
+        total, finish = meta.get("completion_tokens", seen + len(ids)), (meta.get("finish_reason") or {}).get("type")
+        # A stream repeats all that came before, or holds only what is new, as the server was set up. Until the end,
+        # its lists are live ones, which may have grown since the tokens were counted.
+        lists = (ids, meta.get("output_token_logprobs") or [])
+        ids, triples = (each[: None if finish else total][seen - total :] if total > seen else [] for each in lists)
+        if seen + len(ids) < total and finish != "abort":
+            raise Gap("SGLang left out sampled ids.")
+        return Piece(ids, [triple[0] for triple in triples], finish)
 
     def logprobs(self, sampling: Sampling) -> LogprobKind:
         """They are taken after temperature and before the cut-offs, so with both they are of neither kind."""
@@ -141,7 +145,7 @@ class LlamaCpp(Wire):
         if chunk.get("tokens_predicted", 0) > seen + len(chunk["tokens"]):
             raise Gap("llama.cpp left out sampled ids.")  # Its streams skip tokens that end inside a character.
         entries = chunk.get("completion_probabilities") or []
-        logprobs = [each["logprob"] if "logprob" in each else math.log(each["prob"] or 1e-45) for each in entries]
+        logprobs = [each["logprob"] if "logprob" in each else math.log(max(each["prob"], 1e-45)) for each in entries]
         finish = {"eos": "stop", "word": "stop", "limit": "length"}.get(chunk.get("stop_type", ""))
         return Piece(chunk["tokens"], logprobs, "context" if chunk.get("truncated") else finish)
 

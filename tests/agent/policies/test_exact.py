@@ -1,4 +1,5 @@
 import asyncio
+import json
 import pickle
 import subprocess
 import sys
@@ -8,16 +9,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.families import FAMILIES, TOOLS, ScriptedEngine, save_family
+from support.families import FAMILIES, TOOLS, Family, ScriptedEngine, save_family
 from workings import Agent
 from workings.errors import ContextOverflow, UsageError
 from workings.events import TextDelta
 from workings.policies.base import Request, Sampling
-from workings.policies.exact import ExactPolicy, TokenizerUnavailable
+from workings.policies.exact import ExactPolicy
 from workings.policies.formats import get_format
 from workings.policies.formats.base import Call
 from workings.policies.template import ChatTemplate
-from workings.policies.tokenizer import ChatTokenizer
+from workings.policies.tokenizer import ChatTokenizer, TokenizerUnavailable
 from workings.trace import Step, StopReason, Trajectory, Turn
 
 NATIVE = [name for name, family in FAMILIES.items() if family.format != "code_fence"]
@@ -190,6 +191,7 @@ def templates(saved):
 
 
 @every_family
+@pytest.mark.usefixtures("capped")
 @given(parts=st.lists(st.text(max_size=4) | st.sampled_from([" ", "\n", "The", "<table>", "<|", "[", "|>"])))
 def test_ordinary_text_tokenizes_as_transformers_does(name, saved, templates, parts):
     messages = [{"role": "user", "content": "".join(parts)}]
@@ -358,6 +360,17 @@ async def test_missing_tokenizer_or_template(tmp_path):
         await policy.describe(Sampling())
 
 
+async def test_an_adapter_folder_with_no_tokenizer_uses_its_bases(saved, tmp_path):
+    (tmp_path / "adapter_config.json").write_text(json.dumps({"base_model_name_or_path": str(saved["qwen3"][1])}))
+    assert (await ExactPolicy(ScriptedEngine(None, tmp_path)).describe(Sampling())).tool_format == "hermes"
+
+
+async def test_a_model_whose_thinking_would_be_taken_for_its_answer_is_refused(tmp_path):
+    save_family("gptoss", tmp_path, Family("", ["<|return|>"], ["<|start|>", "<|end|>", "<|channel|>", "<|message|>"]))
+    with pytest.raises(UsageError, match="--engine chat"):
+        await ExactPolicy(ScriptedEngine(None, tmp_path)).describe(Sampling())
+
+
 def test_loading_does_not_import_torch(saved):
     code = "from workings.policies.exact import *; from workings.policies.template import *; import sys\n"
     code += "ChatTemplate(ChatTokenizer.load(sys.argv[1])); sys.exit('torch' in sys.modules)"
@@ -365,6 +378,7 @@ def test_loading_does_not_import_torch(saved):
 
 
 @pytest.mark.parametrize("name", ["qwen3", "mistral_7b_v0_3", "smollm2"])
+@pytest.mark.usefixtures("capped")
 @given(ids=st.lists(st.integers(0, 400), max_size=40), paragraphs=st.booleans())
 def test_any_ids_at_all_are_kept(name, saved, templates, ids, paragraphs):
     """Broken UTF-8, stray control tokens and ids past the vocabulary, as a model with padded embeddings can sample."""

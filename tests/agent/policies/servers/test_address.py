@@ -25,7 +25,18 @@ def test_addresses_as_people_write_them(given, chat):
 
 @pytest.mark.parametrize(
     "given",
-    ["", "localhost:8000", "ftp://host", "http://host:port", "http://a b", "http://u:secret@host", "u:secret@h"],
+    [
+        "",
+        "localhost:8000",
+        "ftp://host",
+        "http://host:port",
+        "http://a b",
+        "http://u:secret@host",
+        "u:secret@h",
+        "http://999.1.1.1",
+        "http://a..b",
+        "http://a\x00b",
+    ],
 )
 def test_a_bad_address_is_refused_without_quoting_a_password(given):
     with pytest.raises(UsageError) as caught:

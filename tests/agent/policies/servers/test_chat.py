@@ -64,6 +64,50 @@ async def test_malformed_arguments_are_an_observation_and_the_history_can_be_sen
     assert json.loads(second["messages"][1]["tool_calls"][0]["function"]["arguments"]) == {"text": arguments}
 
 
+@pytest.mark.parametrize(
+    ("status", "body"),
+    [
+        (500, {"error": "error parsing tool call: raw='{prompt too long', err=unexpected end of JSON input"}),
+        (400, {"error": {"message": "Failed to call a function.", "code": "tool_use_failed"}}),
+    ],
+)
+async def test_a_call_that_the_server_cannot_read_is_the_models_mistake(status, body):
+    trajectory, bodies = await run([web.json_response(body, status=status), "Sorry."])
+    assert "could not be read" in results(trajectory)[0] and (trajectory.answer, len(bodies)) == ("Sorry.", 2)
+
+
+@pytest.mark.parametrize(
+    "calls", [[("now", {})] * 257, [("greet", {"name": json.loads("[" * 99 + "]" * 99)})]], ids=["many", "deep"]
+)
+async def test_the_limits_on_calls_hold_for_a_servers_own(calls):
+    (result,) = results((await run([Say(calls=calls), "Sorry."], kind="ollama"))[0])
+    assert "could not be read" in result
+
+
+async def test_a_whole_message_is_read_despite_an_empty_delta_beside_it():
+    choice = {"message": {"content": "Hi"}, "delta": {"content": ""}, "finish_reason": "stop"}
+    assert (await run([web.json_response({"choices": [choice]})]))[0].answer == "Hi"
+
+
+async def test_gemini_is_told_that_earlier_calls_have_no_signature():
+    def script(ask):
+        if ask.turn and "extra_content" not in ask.messages[1]["tool_calls"][0]:
+            return error(400, "Function call is missing a thought_signature in functionCall parts.")
+        return "Noon." if ask.turn else Say(calls=[("now", {})])
+
+    assert (await run(script))[0].answer == "Noon."
+
+
+async def test_a_refused_request_is_never_sent_again_unchanged():
+    history = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hi", "reasoning": "Hm"}]
+    first = Say(calls=[("now", {})], reasoning="Hm")
+    with pytest.raises(InfrastructureError, match="unsupported"):
+        await run(
+            lambda ask: first if ask.turn == 1 else error(400, "The field reasoning is unsupported"),
+            prompt=[*history, history[0]],
+        )
+
+
 async def test_calls_without_indexes_or_distinct_ids_are_kept_apart():
     def call(id, arguments):
         return {"tool_calls": [{"id": id, "function": {"name": "greet", "arguments": arguments}}]}
@@ -132,6 +176,7 @@ async def test_a_setting_that_would_change_the_sample_is_never_given_up():
         (400, {"object": "error", "message": "The input is longer than the model's context length (8 tokens)."}),
         (400, {"error": {"message": "maximum context length is 8 tokens. However, you requested 9000 tokens"}}),
         (400, {"error": {"message": "prompt is too long: 9 tokens > 8 maximum"}}),
+        (400, [{"error": {"message": "The input token count (9) exceeds the maximum number of tokens allowed (8)."}}]),
         (500, {"error": "the input length exceeds the context length"}),
         (200, {"error": {"code": 400, "type": "exceed_context_size_error"}}),
     ],
@@ -146,6 +191,7 @@ async def test_overflow_is_a_stop_reason(status, body):
     [
         ("This model's maximum context length is 4096 tokens. However, you requested 4196 tokens.", 3996),
         ("'max_tokens' is too large: 4096. This model's maximum context length is 4096 tokens.", None),
+        ("Input validation error: `inputs` tokens + `max_new_tokens` must be <= 4097.", None),
     ],
 )
 @pytest.mark.parametrize(("finish", "reason"), [("stop", "answer"), ("length", "context_overflow")])

@@ -82,6 +82,22 @@ async def test_sglang_is_asked_again_for_less_if_it_keeps_part_of_the_context(ru
 
 
 @pytest.mark.parametrize(
+    "stream",
+    [[([40, 41], 1), ([40, 41], 2), ([40, 41, 42], 3)], [([40], 1), ([41, 42], 3)]],
+    ids=["lists ahead of the count", "incremental"],
+)
+async def test_each_kind_of_sglang_stream_gives_the_sampled_ids(run, stream):
+    def event(ids, count):
+        meta = {"completion_tokens": count, "output_token_logprobs": [[logprob(id), id, None] for id in ids]}
+        meta["finish_reason"] = {"type": "stop"} if count == 3 else None
+        return f"data: {json.dumps({'output_ids': ids, 'meta_info': meta})}\n\n"
+
+    response = web.Response(text="".join(event(*each) for each in stream))
+    tokens = (await run([response], "sglang", listener=lambda event: None))[0].turns[0].tokens
+    assert (tokens.sampled, tokens.logprobs) == ((40, 41, 42), tuple(map(logprob, (40, 41, 42))))
+
+
+@pytest.mark.parametrize(
     ("kind", "sampling", "expected"),
     [
         ("vllm", {"temperature": 0.7}, "raw"),

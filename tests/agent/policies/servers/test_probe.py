@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 from aiohttp import web
 
@@ -6,6 +8,8 @@ from support.web import serving
 from workings import Agent
 from workings.errors import InfrastructureError, UsageError
 from workings.policies import Sampling, connect
+from workings.policies.servers.address import Address
+from workings.policies.servers.probe import probe
 
 
 async def describe(server, model=None, **options):
@@ -88,6 +92,22 @@ async def test_an_alias_or_adapter_leads_to_the_base_models_tokenizer(qwen):
     async with Server(kind="vllm", pages=listing(base, adapter)) as server:
         infos = [await describe(server, name) for name in (qwen, "alias", "lora")]
     assert [(info.model, info.context) for info in infos] == [("alias", 99), ("alias", 99), ("lora", 99)]
+
+
+@pytest.mark.parametrize("engine", [None, "chat"])
+async def test_sglang_is_told_which_adapter_to_use_and_asked_for_its_tokenizer(qwen, engine):
+    base = {"id": "alias", "root": "alias", "owned_by": "sglang"}
+    pages = listing(base, base | {"id": "lora", "parent": "alias"}) | {"/model_info": {"tokenizer_path": qwen}}
+    async with Server(kind="sglang", model=qwen, pages=pages) as server:
+        for name in ("alias", "lora"):
+            async with Agent(connect(name, base_url=server.url, engine=engine)) as agent:
+                await agent.arun("Hi")
+    assert [ask.body.get("lora_path") for ask in server.requests] == [None, "lora"]
+
+
+async def test_anthropic_is_not_asked_for_a_listing_that_it_would_refuse():
+    cannot_send = SimpleNamespace(address=Address.parse("https://api.anthropic.com"))
+    assert (await probe(cannot_send, "a-model")).kind == "chat"
 
 
 async def test_a_missing_tokenizer_is_never_a_silent_change_to_chat(qwen):
