@@ -87,7 +87,9 @@ def _configured_window(module: Any) -> int | None:
 
 
 AttentionInterface.register(IMPLEMENTATION, _attend)
-warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)", module=__name__)
+# torch warns about sparse tensors once in a process. A filter can be reset or outranked, so that once is spent here.
+with warnings.catch_warnings(action="ignore"):
+    torch.sparse_csr_tensor(torch.tensor([0, 1]), torch.tensor([0]), torch.ones(1), device="cpu")
 
 
 class TorchKernel:
