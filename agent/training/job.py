@@ -15,6 +15,7 @@ from workings.policies.embedded.loading import read_checkpoint
 from workings.training.folder import Folder
 from workings.training.libraries import peft, torch, transformers
 from workings.training.settings import Kind, Training
+from workings.training.sharing import share_prefixes
 
 _LEARNING_RATES = {
     "sft": (2e-4, 1e-5),
@@ -51,7 +52,8 @@ class Job:
     @cached_property
     def tokenizer(self) -> Any:
         with self._loading():
-            tokenizer = transformers.AutoTokenizer.from_pretrained(self.training.model, trust_remote_code=False)
+            # As a policy loads it. `AutoTokenizer` rebuilds some, and would save one that splits text differently.
+            tokenizer = transformers.TokenizersBackend.from_pretrained(self.training.model)
         if self.kind != "prm" and not tokenizer.chat_template:
             raise UsageError(f"{self.training.model} has no chat template. Use the model's instruct or chat variant.")
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
@@ -136,6 +138,8 @@ class Job:
             trainer = make_trainer()
             trainer.remove_callback(transformers.PrinterCallback)
             trainer.add_callback(_Progress)
+            for model in filter(None, (trainer.model, getattr(trainer, "ref_model", None))):
+                share_prefixes(model)
             trainer.train(resume_from_checkpoint=self.folder.last_checkpoint())
             log: list[dict[str, Any]] = trainer.state.log_history
             with self.folder.finishing(log) as draft:

@@ -1,4 +1,5 @@
 import json
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -143,3 +144,19 @@ def test_trls_own_trainers_take_a_step_on_each_export(sums, tmp_path, format):
     if name == "SFT":
         labels = next(iter(trainer.get_train_dataloader()))["labels"]
         assert "```output" not in transformers.AutoTokenizer.from_pretrained(sums[1]).decode(labels[labels != -100])
+
+
+def test_a_trained_model_splits_text_as_its_start_did(sums, quick, tmp_path):
+    def read(path):
+        return json.loads(path.read_text())
+
+    def edit(name, **changes):
+        (start / name).write_text(json.dumps(read(start / name) | changes))
+
+    # Like SmolLM2's, it names a class that has no rule for digits.
+    start, digits = shutil.copytree(sums[1], tmp_path / "start"), {"type": "Digits", "individual_digits": True}
+    edit("tokenizer_config.json", tokenizer_class="GPT2Tokenizer")
+    rules = {"type": "Sequence", "pretokenizers": [digits, read(start / "tokenizer.json")["pre_tokenizer"]]}
+    edit("tokenizer.json", pre_tokenizer=rules)
+    trained = train_sft(sums[0], replace(quick, model=str(start)))
+    assert digits in read(trained.folder / "tokenizer.json")["pre_tokenizer"]["pretokenizers"]
