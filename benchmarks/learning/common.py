@@ -17,6 +17,9 @@ from workings.runs.scaling import Mean
 from workings.tools import python
 from workings.training import Training
 
+TASKS = 64
+"""Training problems in one round of sampling."""
+
 
 class Experiment:
     def __init__(self, description: str | None, learning_rate: float) -> None:
@@ -37,14 +40,14 @@ class Experiment:
         policy = connect(str(model or self.model), dtype=self.options.dtype)
         return Agent(policy, tools=[python()], max_steps=3, max_turn_tokens=128)
 
-    def training(self, name: str, **settings: Any) -> Training:
-        shared = {"dtype": self.options.dtype, "learning_rate": self.options.learning_rate}
-        return Training(model=self.model, out=self.out / name, **shared, **settings)
+    def training(self, name: str, model: Path | None = None, **settings: Any) -> Training:
+        shared = {"dtype": self.options.dtype, "learning_rate": self.options.learning_rate, "micro_batch_size": 4}
+        return Training(model=str(model or self.model), out=self.out / name, **shared | settings)
 
     def samples(self, agent: Agent) -> Run:
         """The starting model's attempts at the training problems."""
         with timed("sampling the training problems"):
-            return generate(agent, problems("train", self.scaled(64)), self.out / "samples", n=8)
+            return generate(agent, problems("train", self.scaled(TASKS)), self.out / "samples", n=8)
 
 
 def data_file(name: str) -> Path | None:
