@@ -1,5 +1,10 @@
 """Errors, sorted by who must act: the model, the user, or nobody (try again)."""
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+
 
 class WorkingsError(Exception):
     """The root of our errors. Its message is written to be shown without a traceback."""
@@ -22,3 +27,9 @@ def missing_extra(feature: str, extra: str) -> UsageError:
     return UsageError(
         f"{feature} needs the '{extra}' extra. In a clone of Workings, run: pip install '.[{extra}]'",
     )
+
+
+def problems(error: "ValidationError") -> str:
+    """What pydantic found, on one line and without the values."""
+    found = ((".".join(map(str, each["loc"])), each["msg"].removeprefix("Value error, ")) for each in error.errors())
+    return "; ".join(f"{place}: {message}" if place else message for place, message in found)

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, Validation
 from pydantic.json_schema import GenerateJsonSchema
 
 from workings.tools.base import Arguments, Observation, Tool, ToolSpec
-from workings.tools.errors import ToolError, UsageError
+from workings.tools.errors import ToolError, UsageError, problems
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -64,8 +64,7 @@ class Signature:
         try:
             values = self._model.model_validate(arguments).__dict__.values()
         except ValidationError as error:
-            problems = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
-            raise ToolError(f"Invalid arguments for {self.spec.name}. {problems}") from None
+            raise ToolError(f"Invalid arguments for {self.spec.name}. {problems(error)}") from None
         pairs = list(zip(self._parameters, values, strict=True))
         positional = [value for p, value in pairs if p.kind is p.POSITIONAL_ONLY]
         return positional, {p.name: value for p, value in pairs if p.kind is not p.POSITIONAL_ONLY}

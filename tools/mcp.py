@@ -5,70 +5,38 @@ A call is sent once and never retried. Only a tool that its server or the user c
 
 import asyncio
 import json
-import os
-import re
 import tempfile
 from collections import Counter
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import httpx2
-from mcp import Client, MCPError, StdioServerParameters, types
+from mcp import Client, ConnectionClosedError, MCPError, SessionNotFoundError, StdioServerParameters, types
 from mcp.client.sse import sse_client
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from workings.tools.base import Arguments, Observation, Tool, Toolset, ToolSpec
 from workings.tools.errors import InfrastructureError, ToolError, UsageError
 from workings.tools.hosts import UNPROXIED
+from workings.tools.mcp_config import Config, Settings, read_settings
 from workings.tools.names import unique_names
 from workings.tools.redaction import without
 from workings.tools.resource import Resource
 from workings.tools.schema import SchemaTool
 
-_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
-_CREDENTIAL = re.compile(r"(key|token|secret|password|authorization|cookie|_pat)$", re.IGNORECASE)
 _MAX_PAGES = 1000
 _HIDDEN = "[hidden]"
 
 
-class _Settings(BaseModel):
-    """One entry of an `mcpServers` file. Fields that other clients use are ignored."""
-
-    model_config = ConfigDict(coerce_numbers_to_str=True)
-
-    command: str | None = None
-    args: list[str] = []
-    env: dict[str, str] = {}
-    cwd: str | None = None
-    url: str | None = Field(None, validation_alias=AliasChoices("url", "serverUrl", "httpUrl"))
-    headers: dict[str, str] = {}
-    type: str | None = Field(None, validation_alias=AliasChoices("type", "transport"))
-    repeatable: bool | list[str] = False
-    """The tools that the user knows to have no side effects."""
-    timeout_seconds: float = Field(120, gt=0, validation_alias="timeoutSeconds")
-
-    @model_validator(mode="after")
-    def _has_one_address(self) -> Self:
-        if bool(self.command) == bool(self.url):
-            raise ValueError("give either a command or a url")
-        return self
-
-
 class _Server:
-    def __init__(self, name: str, entry: Any) -> None:
+    def __init__(self, name: str, settings: Settings) -> None:
         self.name = name
-        try:
-            self.settings = _Settings.model_validate(_expand(entry))
-        except ValidationError as error:
-            problems = (f"{'.'.join(map(str, each['loc']))} {each['msg']}".strip() for each in error.errors())
-            raise UsageError(f"The MCP server {name!r} is set up wrongly: {'; '.join(problems)}") from None
+        self.settings = settings
         self.client = Resource(self._connect)
-        self._credentials = _credentials(self.settings, str(entry))
+        self._credentials = settings.credentials()
 
     @asynccontextmanager
     async def _connect(self) -> AsyncIterator[Client]:
@@ -78,8 +46,11 @@ class _Server:
             try:
                 async with AsyncExitStack() as stack:
                     transport = await self._transport(stack, log)
-                    seconds = self.settings.timeout_seconds
-                    client = await stack.enter_async_context(Client(transport, read_timeout_seconds=seconds))
+                    # The model reads a result's text, which is no worse for missing the tool's own output schema.
+                    client = Client(
+                        transport, read_timeout_seconds=self.settings.timeout_seconds, validate_tool_results=False
+                    )
+                    await stack.enter_async_context(client)
                     connected = True
                     yield client
             except Exception as error:
@@ -93,7 +64,13 @@ class _Server:
             return stdio_client(StdioServerParameters(command=str(s.command), args=s.args, env=s.env, cwd=s.cwd), log)
         if s.type == "sse" or (s.type is None and s.url.endswith("/sse")):
             return sse_client(s.url, s.headers, httpx_client_factory=_http_client)
+
+        async def note_refusal(response: httpx2.Response) -> None:  # The SDK's own error leaves the status out.
+            if response.status_code in (401, 403):
+                print(f"It answered {response.status_code}. Check the key in its headers.", file=log)
+
         http = _http_client(s.headers, httpx2.Timeout(30, read=None))
+        http.event_hooks["response"].append(note_refusal)
         return streamable_http_client(s.url, http_client=await stack.enter_async_context(http))
 
     def _failure(self, error: BaseException, log: str = "") -> InfrastructureError:
@@ -124,11 +101,10 @@ class _Server:
         try:
             result = await client.call_tool(name, arguments)
         except Exception as error:
-            code = error.code if isinstance(error, MCPError) else None
-            if code == types.INVALID_PARAMS:
-                raise ToolError(without(self._credentials, str(error), _HIDDEN)) from None
-            if code not in (types.REQUEST_TIMEOUT, types.INTERNAL_ERROR):
+            if not isinstance(error, MCPError) or isinstance(error, ConnectionClosedError | SessionNotFoundError):
                 await self._drop(client)
+            elif error.code == types.INVALID_PARAMS:
+                raise ToolError(without(self._credentials, str(error), _HIDDEN)) from None
             raise self._failure(error) from None
         text = "\n".join(map(_text, result.content))
         if not text and result.structured_content is not None:
@@ -143,31 +119,19 @@ class _Server:
 
     def wrap(self, tool: types.Tool, name: str) -> Tool:
         hints, vouched = tool.annotations or types.ToolAnnotations(), self.settings.repeatable
-        safe = bool(hints.read_only_hint) or (tool.name in vouched if isinstance(vouched, list) else vouched)
-        # In the protocol, a tool that admits to writing is destructive unless it says otherwise.
-        destructive = hints.read_only_hint is False if hints.destructive_hint is None else hints.destructive_hint
+        writes = not hints.read_only_hint and (hints.read_only_hint is False or bool(hints.destructive_hint))
+        # Only its own name overrules a tool's word that it writes.
+        listed = tool.name in vouched if isinstance(vouched, list) else vouched and not writes
+        safe = listed or bool(hints.read_only_hint)
         spec = ToolSpec(name, tool.description or tool.title or "", {"properties": {}, **tool.input_schema})
-        return SchemaTool(spec, partial(self.call, tool.name), repeatable=safe, approval=destructive and not safe)
+        return SchemaTool(spec, partial(self.call, tool.name), repeatable=safe, approval=writes and not safe)
 
 
 class McpServers(Toolset):
     """The tools of the servers in an `mcpServers` file, or in a mapping of that shape. They start on first use."""
 
-    def __init__(self, config: str | os.PathLike[str] | Mapping[str, Any]) -> None:
-        document: Any = config
-        if not isinstance(config, Mapping):
-            try:
-                document = json.loads(Path(config).read_text(encoding="utf-8-sig"))
-            except (OSError, ValueError, RecursionError) as error:
-                raise UsageError(f"{config} cannot be read as JSON in UTF-8: {error}") from None
-        entries = document.get("mcpServers", document.get("servers")) if isinstance(document, Mapping) else None
-        if not entries or not isinstance(entries, Mapping):
-            raise UsageError('An MCP file must list servers, as in {"mcpServers": {"NAME": {"command": "..."}}}.')
-        self._servers = [
-            _Server(name, entry)
-            for name, entry in entries.items()
-            if not (isinstance(entry, Mapping) and entry.get("disabled"))
-        ]
+    def __init__(self, config: Config) -> None:
+        self._servers = [_Server(name, settings) for name, settings in read_settings(config).items()]
 
     async def tools(self) -> Sequence[Tool]:
         """A name that two servers share gets the server's name in front."""
@@ -189,29 +153,6 @@ def _http_client(
     headers: dict[str, str] | None = None, timeout: httpx2.Timeout | None = None, auth: httpx2.Auth | None = None
 ) -> httpx2.AsyncClient:
     return httpx2.AsyncClient(headers=headers, timeout=timeout, auth=auth, mounts=UNPROXIED)
-
-
-def _credentials(settings: _Settings, unexpanded: str) -> set[str]:
-    """The values whose names say that they are keys. Others, such as a folder's path, may be part of a true result."""
-    variables = [(name, os.environ.get(name, "")) for name, _ in _VARIABLE.findall(unexpanded)]
-    named = (*settings.env.items(), *settings.headers.items(), *variables)
-    return {re.sub(r"(?i)^(bearer|basic|token) +", "", value) for name, value in named if _CREDENTIAL.search(name)}
-
-
-def _expand(value: Any) -> Any:
-    """With `${NAME}` and `${NAME:-default}` filled from the environment."""
-    if isinstance(value, Mapping):
-        return {key: _expand(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return list(map(_expand, value))
-    return _VARIABLE.sub(_variable, value) if isinstance(value, str) else value
-
-
-def _variable(match: re.Match[str]) -> str:
-    value = os.environ.get(match[1], match[2])
-    if value is None:
-        raise UsageError(f"The MCP settings use the environment variable {match[1]}, which is not set.")
-    return value
 
 
 def _text(block: types.ContentBlock) -> str:

@@ -3,6 +3,9 @@
 import re
 from collections.abc import Iterable
 
+AUTH_SCHEME = re.compile(r"^(bearer|basic|token) +", re.IGNORECASE)
+"""What comes before the secret in an `Authorization` header."""
+
 _PLACEHOLDER_CHARS = 3
 _WORD_CHARS = 7
 

@@ -5,6 +5,7 @@ import socket
 import sys
 
 import uvicorn
+from mcp import MCPError
 from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
@@ -31,6 +32,11 @@ def pid() -> int:
 @server.tool(annotations=ToolAnnotations(destructive_hint=True))
 def erase() -> str:
     raise ToolError("nothing to erase")
+
+
+@server.tool(annotations=ToolAnnotations(read_only_hint=False, destructive_hint=False))
+def post() -> str:
+    raise MCPError(-32050, "the mail is down")
 
 
 @server.tool()

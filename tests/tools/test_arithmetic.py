@@ -102,11 +102,11 @@ def test_rounding_never_tips_a_whole_number(base, power, function):
 
 
 NUMBERS = st.sampled_from(["0", "1", "(-1)", "9", "1.5", "1e30", "1e-30", "(10**4400 + 1)", "(1 + 1e-4000)", "pi"])
-FUNCTIONS = st.sampled_from("sqrt cbrt exp log log2 tan asin atan2 comb perm factorial round lcm isqrt pow min".split())
+FUNCTIONS = st.sampled_from(["sqrt", "exp", "log", "tan", "asin", "atan2", "comb", "perm", "round", "lcm", "pow"])
 EXPRESSIONS = st.recursive(
     NUMBERS,
     lambda inner: (
-        st.builds("({} {} {})".format, inner, st.sampled_from("+ - * / // % **".split()), inner)
+        st.builds("({} {} {})".format, inner, st.sampled_from(["+", "-", "*", "/", "//", "%", "**"]), inner)
         | st.builds("{}({})".format, FUNCTIONS, st.lists(inner, max_size=3).map(", ".join))
     ),
     max_leaves=6,

@@ -5,7 +5,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from aiohttp import web
 
+from support.web import serving
 from workings import Agent
 from workings.cli.sources import Sources
 from workings.errors import InfrastructureError, UsageError
@@ -23,9 +25,9 @@ async def test_a_stdio_server_from_the_usual_file(tmp_path, monkeypatch):
     entry = {"command": sys.executable, "args": [SERVER], "env": env, "repeatable": ["pid"]}
     (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"s": entry, "off": {"disabled": True}}}))
     (servers,) = Sources(mcp=str(tmp_path / "mcp.json")).tools()
-    tools = add, variable, pid, erase, crash = await servers.tools()
-    assert [tool.repeatable for tool in tools] == [True, False, True, False, False]
-    assert [tool for tool in tools if tool.needs_approval({})] == [erase]
+    tools = add, variable, pid, erase, post, crash = await servers.tools()
+    assert [tool.repeatable for tool in tools] == [True, False, True, False, False, False]
+    assert [tool for tool in tools if tool.needs_approval({})] == [erase, post]
     assert variable.name.startswith("env_get")
     assert [(await variable.call({"name": name})).content for name in ("A", "PRIVATE")] == ["yes", "unset"]
     quoted = [(await variable.call({"name": name})).content for name in ("API_TOKEN", "DSN")]
@@ -33,6 +35,10 @@ async def test_a_stdio_server_from_the_usual_file(tmp_path, monkeypatch):
     assert (await erase.call({})).error
     with pytest.raises(ToolError, match="'b' is a required"):
         await add.call({"a": 1})
+    before = await pid.call({})
+    with pytest.raises(InfrastructureError, match="mail is down"):
+        await post.call({})
+    assert await pid.call({}) == before
     with pytest.raises(InfrastructureError):
         await crash.call({})
     restarted = int((await pid.call({})).content)
@@ -47,11 +53,13 @@ async def test_an_agent_uses_http_servers_that_share_names(path, monkeypatch):
     monkeypatch.setenv("no_proxy", "")
     with subprocess.Popen([sys.executable, SERVER, path], stdout=subprocess.PIPE, text=True) as process:
         try:
-            entry = {"url": process.stdout.readline().strip(), "headers": {"X-Test": "1"}}
+            entry = {"url": process.stdout.readline().strip(), "headers": {"X-Test": "1"}, "repeatable": True}
+            servers = McpServers({"mcpServers": {"one": entry, "two": entry}})
             policy = ScriptedPolicy([[call("one_add", a=1, b=2), call("two_add", a=3, b=4)], "done"])
-            async with Agent(policy, tools=[McpServers({"mcpServers": {"one": entry, "two": entry}})]) as agent:
+            async with Agent(policy, tools=[servers]) as agent:
                 messages = (await agent.arun("?")).messages
                 assert [each["content"] for each in messages if each["role"] == "tool"] == ["3", "7"]
+                assert [t.name for t in await servers.tools() if not t.repeatable][:2] == ["one_erase", "one_post"]
                 process.kill()
                 process.wait()
                 with pytest.raises(InfrastructureError):
@@ -76,3 +84,10 @@ async def test_an_agent_uses_http_servers_that_share_names(path, monkeypatch):
 async def test_a_bad_set_up_says_why(entry, message):
     with pytest.raises(UsageError, match=message):
         await McpServers({"mcpServers": {"s": entry}}).tools()
+
+
+async def test_a_refused_key_is_told_apart():
+    async with serving() as service:
+        service.reply = lambda seen: web.Response(status=401)
+        with pytest.raises(UsageError, match="answered 401"):
+            await McpServers({"mcpServers": {"s": {"url": service.url}}}).tools()
