@@ -66,7 +66,7 @@ class Lexical:
 
     def likeness(self, rows: Rows) -> Scores:
         """The cosine between the key terms of each pair of these texts, with 0 for a text and itself."""
-        keys = self._key_terms[rows].ravel()
+        keys = self._key_terms.take(rows, axis=0).ravel()
         order = keys["term"].argsort()
         terms = keys["term"][order]
         # Only a term that two texts share matters. Each of those gets a column, and the rest go to column 0.

@@ -9,44 +9,56 @@ from typing import Any
 import orjson
 
 from workings.tools.retrieval.passages import Passage, chunks
+from workings.tools.retrieval.tables import row_texts
 
 Report = Callable[[str], None]
 """Takes a note on a part of the file that was left out."""
 
 _TEXT_FIELDS = ("text", "contents", "content", "body", "passage", "sentences", "page_content", "abstract")
 _ID_FIELDS = ("id", "_id", "docid", "doc_id", "docno")
-_BLOCKS = "p,div,li,tr,br,dt,dd,h1,h2,h3,h4,h5,h6,pre,blockquote,section,article,header,footer,table,figcaption"
+_BLOCKS = (
+    "p,div,li,tr,br,hr,dt,dd,h1,h2,h3,h4,h5,h6,pre,blockquote,section,article,main,aside,header,footer,address,table,"
+    "caption,figcaption,summary,legend,option"
+)
+_HEADING = re.compile(r"(?:--- *\n.*?\n---)?\s*# +([^\n]+)", re.DOTALL)
+_SPACES = re.compile(r"[^\S\xa0]+")
 _TITLE_CHARS = 200
 _MAX_HTML_DEPTH = 10_000
 _CONTAINER = re.compile(
-    r"<(/?)(?:div|[uod]l|table|section|article|aside|main|nav|header|footer|blockquote|pre|center|details|figure"
-    r"|fieldset|address|menu|span)\b",
+    rb"<(/?)(?:div|[uod]l|table|section|article|aside|main|nav|header|footer|blockquote|pre|center|details|figure"
+    rb"|fieldset|address|menu|span)\b",
     re.IGNORECASE,
 )
 
 
 def read_text(path: Path, name: str, report: Report) -> list[Passage]:
     text = _decode(path)
-    heading = re.match(r"\s*# +(.+)", text)
+    heading = _HEADING.match(text, endpos=4000)
     return _document(name, heading[1] if heading else "", [(name, text)])
 
 
 def read_html(path: Path, name: str, report: Report) -> list[Passage]:
     from selectolax.lexbor import LexborHTMLParser
 
-    markup = _decode(path)
+    if b"\0" in (markup := path.read_bytes()):
+        raise UnicodeError("NUL bytes are UTF-16, or not text")
     slashes = _CONTAINER.findall(markup)
-    if slashes.count("") - slashes.count("/") > _MAX_HTML_DEPTH:  # Parsing is quadratic in the depth.
+    if slashes.count(b"") - slashes.count(b"/") > _MAX_HTML_DEPTH:  # Parsing is quadratic in the depth.
         raise ValueError(f"its elements are nested more than {_MAX_HTML_DEPTH:,} deep")
-    page = LexborHTMLParser(markup)
-    title = node.text(strip=True) if (node := page.css_first("title")) else ""
+    page = LexborHTMLParser(markup, encoding=True)
+    title = " ".join(node.text().split()) if (node := page.css_first("head > title")) else ""
     page.strip_tags(["script", "style", "template", "noscript", "nav", "svg"])
-    for selector, gap in ((_BLOCKS, "\n"), ("td,th", " ")):
+    for selector, gap in ((_BLOCKS, "\n"), ("td,th,button,label", " ")):
         for node in page.css(selector):
             node.insert_before(gap)
             node.insert_after(gap)
-    lines = (" ".join(line.split()) for line in (page.body.text() if page.body else "").split("\n"))
-    return _document(name, title, [(name, "\n".join(filter(None, lines)))])
+    for node in page.css("pre:not(pre pre)"):  # Code keeps its indentation, as spaces that do not collapse.
+        node.replace_with(node.text().expandtabs(4).replace(" ", "\xa0"))
+    lines = (page.body.text() if page.body else "").split("\n")
+    text = "\n".join(_SPACES.sub(" ", line).lstrip(" ").rstrip() for line in lines if line.strip()).replace("\xa0", " ")
+    if "\ufffd" in text:
+        report("some characters cannot be read; save it as UTF-8")
+    return _document(name, title, [(name, text)])
 
 
 def read_pdf(path: Path, name: str, report: Report) -> list[Passage]:
@@ -61,7 +73,7 @@ def read_pdf(path: Path, name: str, report: Report) -> list[Passage]:
 
 def read_jsonl(path: Path, name: str, report: Report) -> list[Passage]:
     passages = []
-    with path.open(encoding="utf-8-sig", newline="\n") as file:
+    with path.open(encoding="utf-8-sig") as file:
         for number, line in enumerate(file, 1):
             try:
                 passages += _row(orjson.loads(line), f"{name}:{number}") if line.strip() else []
@@ -72,10 +84,15 @@ def read_jsonl(path: Path, name: str, report: Report) -> list[Passage]:
     return passages
 
 
+def read_table(path: Path, name: str, report: Report) -> list[Passage]:
+    return _document(name, "", ((f"{name}, row {number}", text) for number, text in row_texts(_decode(path))))
+
+
 READERS: dict[str, Callable[[Path, str, Report], list[Passage]]] = {
     **dict.fromkeys([".txt", ".text", ".md", ".markdown", ".mdx", ".rst", ""], read_text),
     **dict.fromkeys([".html", ".htm", ".xhtml"], read_html),
     **dict.fromkeys([".jsonl", ".ndjson"], read_jsonl),
+    **dict.fromkeys([".csv", ".tsv"], read_table),
     ".pdf": read_pdf,
 }
 
@@ -83,7 +100,7 @@ READERS: dict[str, Callable[[Path, str, Report], list[Passage]]] = {
 def _decode(path: Path) -> str:
     text = path.read_text(encoding="utf-8-sig")
     if "\0" in text:
-        raise ValueError("it holds NUL bytes, so it is not UTF-8 text")
+        raise UnicodeError("NUL bytes are UTF-16, or not text")
     return text
 
 

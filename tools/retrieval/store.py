@@ -66,7 +66,7 @@ class Stored(Sequence[Passage]):
         return len(self.ids)
 
     def __getitem__(self, row: Any) -> Any:
-        return Passage(self.ids[row], *orjson.loads(self._lines[self._offsets[row] : self._offsets[row + 1]]))
+        return Passage(self.ids[row], *orjson.loads(self._lines[self._offsets.item(row) : self._offsets.item(row + 1)]))
 
 
 def holds_index(folder: Path) -> bool:

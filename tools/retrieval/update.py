@@ -95,7 +95,7 @@ def _read(name: str, path: Path, old: Stored | None) -> tuple[str, list[Passage]
     """A file's digest, its passages and what was left out of them."""
     reader = READERS.get(path.suffix.lower())
     if reader is None or not path.is_file():
-        return "", [], ["not a text, Markdown, HTML, PDF or JSONL file" if path.is_file() else "cannot be opened"]
+        return "", [], ["not a text, Markdown, HTML, PDF, CSV or JSONL file" if path.is_file() else "cannot be opened"]
     problems: list[str] = []
     try:
         with path.open("rb") as file:
@@ -103,7 +103,7 @@ def _read(name: str, path: Path, old: Stored | None) -> tuple[str, list[Passage]
         if old and (entry := old.manifest.files.get(name)) and entry.digest == digest:
             return digest, [old[row] for row in range(entry.start, entry.stop)], entry.problems
         passages = reader(path, name, problems.append)
-    except UnicodeDecodeError:
+    except UnicodeError:
         return "", [], ["not UTF-8 text; save it as UTF-8"]
     except Exception as error:  # A PDF parser can raise anything, and one bad file must not stop the rest.
         return "", [], [ascii(error) if not str(error).isprintable() else str(error) or type(error).__name__]

@@ -147,3 +147,26 @@ async def test_the_tools_search_and_read_on(docs):
     assert "Part5" in end and "Otters" not in end
     with pytest.raises(ToolError, match="no passage"):
         await read.call({"id": "../note.txt"})
+
+
+@pytest.mark.parametrize("mark", ",;\t")
+def test_a_row_of_a_table_is_a_passage(docs, mark):
+    lines = ["Stock,March,,,", "", "sku,name,price,shelf,note", 'A1,Whisk,"1,5",,"Two\nwires"', "B2,Ladle,3,4,x,extra"]
+    (docs / "stock.csv").write_text("\ufeff" + "\r\n".join(lines).replace(",", mark), encoding="utf-8")
+    assert update(docs).problems == []
+    whisk = first(docs, "whisk")
+    assert (whisk.source, whisk.text) == (
+        "stock.csv, row 4",
+        f"sku: A1\nname: Whisk\nprice: 1{mark}5\nnote: Two\nwires",
+    )
+    assert first(docs, "extra") and first(docs, "march")
+
+
+def test_pages_as_other_programs_save_them(docs):
+    html = "<meta charset=windows-1252><details><summary>Crème</summary>Whip</details><pre>if x:\n  <b>y</b>()</pre>"
+    (docs / "word.htm").write_text(html, encoding="cp1252")
+    (docs / "undeclared.htm").write_text("Brûlée dish", encoding="cp1252")
+    (docs / "post.md").write_text("---\ndraft: no\n---\n# Scones\n\n" + "knead " * 300 + "bake")
+    assert update(docs).problems == ["undeclared.htm: some characters cannot be read; save it as UTF-8"]
+    assert first(docs, "creme").text == "Crème\nWhip\nif x:\n  y()"
+    assert first(docs, "bake").text.startswith("Scones\n")

@@ -54,6 +54,7 @@ def test_no_match_is_no_hit(texts, query):
     assert Index.build(texts, dense=False).search(query) == []
 
 
+@pytest.mark.usefixtures("capped")
 @given(st.lists(st.lists(st.sampled_from(["ab", "cd", "ef", "gh"]), min_size=1, max_size=9), min_size=1, max_size=20))
 def test_scores_are_those_of_bm25s_itself(documents):
     reference = bm25s.BM25()
@@ -75,6 +76,7 @@ def test_near_misses_do_not_bury_the_exact_match():
     assert Index.build(texts | {"it": "valve xk4471"}, dense=False).search("pump valve xk4471")[0].id == "it"
 
 
+@pytest.mark.usefixtures("capped")
 @given(
     st.lists(st.lists(st.sampled_from(["ab", "cd", "ef", "gh"]), max_size=6).map(" ".join), max_size=60),
     st.integers(1, 50),
@@ -86,12 +88,14 @@ def test_fewer_hits_are_the_start_of_more(texts, k):
     assert [hit.score for hit in hits] == sorted((hit.score for hit in hits), reverse=True)
 
 
+@pytest.mark.usefixtures("capped")
 @given(st.integers(1, 20_000), st.integers(1, 40), st.integers(1, 1000))
 def test_the_best_rows_are_those_of_a_full_sort(size, k, levels):
     scores = np.random.default_rng(size).integers(levels, size=size).astype(np.float32)
     assert best(scores, k).tolist() == [row for row in np.argsort(-scores, kind="stable")[:k] if scores[row] > 0]
 
 
+@pytest.mark.usefixtures("capped")
 @given(st.lists(st.sampled_from(["word " * 70, "字" * 900, ". ", "\n\n", "\n# H\n"]), max_size=20).map("".join))
 def test_chunks_are_bounded_and_lose_nothing(text):
     pieces = list(chunks(text))
