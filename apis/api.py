@@ -29,8 +29,8 @@ class Parameter:
     schema: dict[str, Any]
     separator: str | None = None
     """What joins the items of a list. Without one, each is sent apart."""
-    bracketed: bool = False
-    """Whether an object is sent as `name[key]=value`."""
+    style: str = ""
+    """`deepObject` sends an object as `name[key]=value`, and `json` sends any value as JSON."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +41,8 @@ class Credential:
     name: str
     scheme: str = ""
     """`Bearer` or `Basic`, in an `Authorization` header."""
+    number: int = 1
+    """Which of its service's keys this is."""
 
 
 RAPIDAPI = Credential("header", "X-RapidAPI-Key")

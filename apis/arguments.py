@@ -45,7 +45,8 @@ def _checker(api: Api) -> SchemaTool:
 
 def _takes_null(parameter: Parameter) -> bool:
     """Elsewhere, models write null for an argument that they mean to leave out."""
-    return parameter.location in ("field", "body") and "null" in parameter.schema.get("type", "null")
+    kinds = (each.get("type", "null") for each in parameter.schema.get("anyOf") or [parameter.schema])
+    return parameter.location in ("field", "body") and any("null" in kind for kind in kinds)
 
 
 def _typed(value: Any, schema: Schema) -> Any:
@@ -63,7 +64,10 @@ def _typed(value: Any, schema: Schema) -> Any:
         value = [value]
     if kind == "array" and isinstance(value, list):
         return [_typed(each, schema.get("items", {})) for each in value]
-    return int(value) if kind == "integer" and isinstance(value, float) and value.is_integer() else value
+    if isinstance(value, dict) and (fields := schema.get("properties")):
+        return {name: _typed(each, fields.get(name, {})) for name, each in value.items()}
+    # 2 and 2.0 must be one call to a recording.
+    return int(value) if kind in ("integer", "number") and isinstance(value, float) and value.is_integer() else value
 
 
 def _sole_type(schema: Schema) -> tuple[str | None, Schema]:
@@ -103,7 +107,7 @@ def _with_body(api: Api, given: list[tuple[Parameter, Any]], headers: dict[str, 
     body = whole[0] if whole else {each.name: value for each, value in fields}
     if "form" in api.media_type and "json" not in api.media_type and isinstance(body, dict):
         fields = fields or [(Parameter(name, "field", False, {}), value) for name, value in body.items()]
-        pairs = [pair for each, value in fields for pair in _pairs(each, value)]
+        pairs = [pair for each, value in fields if value is not None for pair in _pairs(each, value)]
         if api.media_type.startswith("multipart/"):
             return {"headers": headers, "files": [(name, (None, text)) for name, text in pairs]}
         content = urlencode(pairs)
@@ -117,11 +121,15 @@ def _text(value: Any) -> str:
 
 
 def _joined(parameter: Parameter, value: Any) -> str:
+    if parameter.style == "json":
+        return json.dumps(value, separators=(",", ":"))
     return (parameter.separator or ",").join(map(_text, value)) if isinstance(value, list) else _text(value)
 
 
 def _pairs(parameter: Parameter, value: Any) -> Iterator[tuple[str, str]]:
-    if isinstance(value, dict) and parameter.bracketed:
+    if parameter.style == "json":
+        yield parameter.name, _joined(parameter, value)
+    elif isinstance(value, dict) and parameter.style == "deepObject":
         yield from ((f"{parameter.name}[{key}]", _text(each)) for key, each in value.items())
     elif (
         isinstance(value, dict)

@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import quote
 
 import httpx
 
@@ -79,7 +80,9 @@ class Backend(ABC):
             if spent:
                 limits.spend()
         value = parse(reply.text, reply.cut)
-        if reply.status in _NOT_THE_MODELS or reply.status >= 500:
+        # RapidAPI's own 404 says that the API or its endpoint is gone, whatever the arguments.
+        withdrawn = reply.status == 404 and reply.headers.get("x-rapidapi-proxy-response", "").lower() == "true"
+        if reply.status in _NOT_THE_MODELS or reply.status >= 500 or withdrawn:
             failure = Transient if reply.status in _TRANSIENT and not spent else InfrastructureError
             raise failure(f"{host} answered {reply.status}: {trim(value, 300)}")
         check_accepted(value, arguments, host)
@@ -121,7 +124,8 @@ class Live(Backend):
             raise UsageError(f"The catalog gives no host for {api.name}. Call it with {remedy}.")
         server = self._base or http_url(api.server, api.tool_name)
         if self._base and self._base.path == "/":
-            server = self._base.copy_with(path="/" + re.sub(r"^\S*?//[^/]*", "", api.server).lstrip("/"))
+            prefix = re.sub(r"^\S*?//[^/]*", "", api.server).lstrip("/")
+            server = self._base.copy_with(path=quote(f"/{prefix}", safe="/%:@,;="))
         return server, find_keys(api, server, self._environment, chosen=self._base is not None)
 
 

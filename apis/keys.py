@@ -12,7 +12,7 @@ import httpx
 from workings.apis.api import RAPIDAPI, Api, Credential
 from workings.tools.errors import UsageError
 from workings.tools.hosts import is_loopback
-from workings.tools.redaction import without
+from workings.tools.redaction import AUTH_SCHEME, without
 from workings.tools.web import http_url
 
 # Every spelling of every key that this process has used.
@@ -38,9 +38,10 @@ def read_key(variable: str, environment: Mapping[str, str]) -> str:
     key = environment.get(variable, "").strip()
     if not (key.isascii() and key.isprintable()):
         raise UsageError(f"{variable} must be one line of ASCII text.")
-    if key:
-        escaped = json.dumps(key)[1:-1]
-        _secrets.update([key, quote(key), quote(key, safe=""), quote_plus(key), escaped, escaped.replace("/", r"\/")])
+    if secret := AUTH_SCHEME.sub("", key):
+        escaped = json.dumps(secret)[1:-1]
+        _secrets.update([secret, quote(secret), quote(secret, safe=""), quote_plus(secret)])
+        _secrets.update([escaped, escaped.replace("/", r"\/")])
     return key
 
 
@@ -54,7 +55,7 @@ def key_variables(api: Api, server: httpx.URL | str) -> list[str]:
     host = http_url(str(server), api.tool_name).raw_host.decode().upper()
     # No two hosts may share a name: a-b.example must not get the key of a.b.example.
     stem = "WORKINGS_KEY_" + re.sub(r"[^A-Z0-9]", lambda mark: {".": "_", "-": "__"}.get(mark[0], "_x_"), host)
-    return [f"{stem}_{number}" if number > 1 else stem for number in range(1, len(api.credentials) + 1)]
+    return [f"{stem}_{each.number}" if each.number > 1 else stem for each in api.credentials]
 
 
 def find_keys(api: Api, server: httpx.URL, environment: Mapping[str, str], chosen: bool) -> dict[Credential, str]:
@@ -89,4 +90,4 @@ def sign(request: httpx.Request, keys: Mapping[Credential, str]) -> None:
                 filter(None, [request.headers.get("Cookie"), f"{credential.name}={key}"])
             )
         else:
-            request.headers[credential.name] = f"{credential.scheme} {key}".lstrip()
+            request.headers[credential.name] = key if AUTH_SCHEME.match(key) else f"{credential.scheme} {key}".lstrip()

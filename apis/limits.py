@@ -2,11 +2,13 @@
 
 Past its quota a plan may start to charge, and not refuse. So no more calls are in flight than the quota has left, the
 first goes alone to learn that number, and a spent quota is remembered on disk until it resets.
+Each of a cluster's workers takes an equal share of the rate and of the quota.
 """
 
 import asyncio
 import hashlib
 import math
+import os
 import re
 import time
 from collections.abc import AsyncIterator
@@ -18,7 +20,7 @@ from workings.tools.cache import cache_path
 from workings.tools.errors import InfrastructureError
 from workings.tools.hosts import header_number, retry_after, seconds_until
 
-_QUOTA = re.compile(r"x-ratelimit-(.+)-remaining")
+_QUOTA = re.compile(r"(x-rate-?limit-.+)-remaining")
 _MAX_PAUSE = 60
 _UNKNOWN_RESET = 3600
 _MAX_IN_FLIGHT = 64
@@ -28,7 +30,8 @@ class HostLimits:
     def __init__(self, host: str, rate: float, account: str) -> None:
         """`rate` is in calls a second. `account` is the key, if any, whose quota this is."""
         self._host = host
-        self._interval = 1 / rate
+        self._workers = max(header_number(os.environ.get("WORKINGS_WORKERS")) or 1, 1)
+        self._interval = self._workers / rate
         self._next = self._paused_until = self._resets = 0.0
         self._left: float | None = None
         self._in_flight: set[asyncio.Future[None]] = set()
@@ -43,13 +46,16 @@ class HostLimits:
     async def turn(self) -> AsyncIterator[None]:
         """Wait until a call may be sent. Pass its reply's headers to `learn` before leaving."""
         while len(self._in_flight) >= self._allowed():
-            self._check_quota()
-            await asyncio.wait(self._in_flight, return_when=asyncio.FIRST_COMPLETED)
+            if self._left == 0:
+                await self._await_reset()
+            else:
+                await asyncio.wait(self._in_flight, return_when=asyncio.FIRST_COMPLETED)
         done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._in_flight.add(done)
         try:
             await self._pace()
-            self._check_quota()
+            if self._left == 0:
+                await self._await_reset()
             yield
         finally:
             self._in_flight.remove(done)
@@ -60,8 +66,8 @@ class HostLimits:
             self._left = self._resets = math.inf
         for name in filter(None, map(_QUOTA.fullmatch, headers)):
             left = header_number(headers[name[0]])
-            if left is not None and left < self._left:
-                self._lower(left, seconds_until(headers.get(f"x-ratelimit-{name[1]}-reset")))
+            if left is not None and left // self._workers < self._left:
+                self._lower(left // self._workers, seconds_until(headers.get(f"{name[1]}-reset")))
         pause = retry_after(headers)
         if pause is None and header_number(headers.get("x-ratelimit-remaining")) == 0:
             pause = seconds_until(headers.get("x-ratelimit-reset")) or 1
@@ -79,11 +85,12 @@ class HostLimits:
         elif self._left is None and not self._note:  # With no key there is no bill, so calls need not time out in turn.
             self._left = self._resets = math.inf
 
-    def _check_quota(self) -> None:
-        if self._left == 0:
-            hours = max(self._resets - time.time(), 0) / 3600
+    async def _await_reset(self) -> None:
+        if (seconds := self._resets - time.time()) > _MAX_PAUSE:
+            hours = seconds / 3600
             advice = f" If you have changed plan, delete {self._note}." if self._note else ""
             raise InfrastructureError(f"The quota for {self._host} is used up for {hours:.1f} more hours.{advice}")
+        await asyncio.sleep(seconds)
 
     def _lower(self, left: float, reset_seconds: float | None) -> None:
         self._left = max(math.floor(left), 0)

@@ -20,6 +20,11 @@ def read_apis(roots: Sequence[Path]) -> list[Api]:
     """In a folder, files of other kinds are passed over: tasks and queries often lie beside a catalog."""
     apis: list[Api] = []
     for root in roots:
+        if root.parts[:1] in (("http:",), ("https:",)):
+            raise UsageError(
+                "A catalog is a file or a folder, not an address. Save the specification, as with curl -o openapi.json "
+                "URL. If it names no server, give one with --api-base-url."
+            )
         before = len(apis)
         for path in walk(root):
             if path == root or path.suffix.lower() in _SUFFIXES or path.is_dir():
@@ -35,7 +40,7 @@ def _read_file(path: Path) -> list[Api]:
         if path.suffix.lower() == ".jsonl":
             return list(_read_lines(text, path))
         if text.lstrip().startswith(("{", "[")) and path.suffix.lower() not in (".yaml", ".yml"):
-            return _read_document(json.loads(text), path)
+            return _read_document(_from_json(text), path)
         from workings.apis.yaml12 import load_yaml
 
         return _read_document(load_yaml(text), path)
@@ -45,12 +50,18 @@ def _read_file(path: Path) -> list[Api]:
         raise UsageError(f"{path} cannot be loaded: {_cause(error)}") from error
 
 
+def _from_json(text: str) -> Any:
+    value = json.loads(text, parse_constant=str)
+    # Scraped descriptions can end in half of an emoji, which no prompt can hold.
+    return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace")) if "\\ud" in text else value
+
+
 def _read_lines(text: str, path: Path) -> Iterator[Api]:
     first = True
     for number, line in enumerate(text.split("\n"), 1):
         if line.strip():
             try:
-                row = json.loads(line)
+                row = _from_json(line)
                 if first and not _is_entry(row):
                     return
                 first = False

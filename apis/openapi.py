@@ -1,7 +1,9 @@
 """OpenAPI 3.0 and 3.1, and Swagger 2, as APIs. Responses, callbacks, webhooks and `x-` extensions are not read."""
 
 import logging
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -19,6 +21,8 @@ _LOCATIONS: dict[str, Location] = {
 _SEPARATORS = {"csv": ",", "ssv": " ", "tsv": "\t", "pipes": "|", "spaceDelimited": " ", "pipeDelimited": "|"}
 _MAX_FIELDS = 64
 _FORM = "application/x-www-form-urlencoded"
+_KEY_NAME = re.compile(r"authorization|(x[-_])?api[-_]?key", re.IGNORECASE)
+_BEARER = Credential("header", "Authorization", "Bearer")
 _log = logging.getLogger(__name__)
 
 
@@ -30,20 +34,26 @@ class Specification:
         info = document.get("info") or {}
         self._title = str(info.get("title") or default_title)
         self._about = brief(info.get("description"))
+        self._key_numbers: dict[Credential, int] = {}
 
     def apis(self) -> Iterator[Api]:
         for path, node in (self._document.get("paths") or {}).items():
             if path.startswith("x-"):
                 continue
             item = self._schemas.follow(node)
-            if node and not item:
-                _log.warning("%r: the path %r refers outside the file, and is left out.", self._title, path)
             for method, operation in item.items():
                 if method.lower() in _METHODS:
                     try:
                         yield self._api(path, item, method.upper(), self._schemas.follow(operation))
                     except (TypeError, AttributeError, LookupError) as error:
                         raise ValueError(f"{method.upper()} {path} is not a valid operation ({error!r})") from error
+        if lost := list(self._schemas.unresolved):
+            _log.warning(
+                "%r has references that are not in its file, such as %r. The paths and parameters behind them are left "
+                "out, and the schemas allow any value. Bundle it into one file.",
+                self._title,
+                lost[0],
+            )
 
     def _api(self, path: str, item: dict[str, Any], method: str, operation: dict[str, Any]) -> Api:
         nodes = [*(item.get("parameters") or ()), *(operation.get("parameters") or ())]
@@ -53,6 +63,11 @@ class Specification:
         parameters += self._body_parameters(body, {parameter.name for parameter in parameters})
         server = self._server(operation.get("servers") or item.get("servers") or self._document.get("servers"))
         credentials, key_optional = self._credentials(operation.get("security", self._document.get("security")) or [])
+        if not credentials:
+            credentials, key_optional = _undeclared_keys(parameters)
+        # A service may want one key for reading and another for its administration.
+        numbers = self._key_numbers
+        credentials = tuple(replace(each, number=numbers.setdefault(each, len(numbers) + 1)) for each in credentials)
         if (urlsplit(server).hostname or "").endswith(".p.rapidapi.com"):
             credentials, key_optional = (RAPIDAPI,), False
         texts = dict.fromkeys(brief(operation.get(key)).rstrip(".") for key in ("summary", "description"))
@@ -96,8 +111,8 @@ class Specification:
         else:
             style = node.get("style", "form")
             separator = None if is_true(node.get("explode", style == "form")) else _SEPARATORS.get(style, ",")
-        bracketed = node.get("style") == "deepObject"
-        return Parameter(str(node["name"]), location, is_true(node.get("required")), schema, separator, bracketed)
+        style = "json" if any("json" in each for each in node.get("content") or ()) else str(node.get("style", ""))
+        return Parameter(str(node["name"]), location, is_true(node.get("required")), schema, separator, style)
 
     def _body(self, operation: dict[str, Any], declared: list[dict[str, Any]]) -> tuple[str, dict[str, Any]]:
         """The media type, with JSON preferred, and the body's `schema` and `required` if it has one."""
@@ -144,6 +159,15 @@ def _credential(scheme: dict[str, Any]) -> Credential | None:
     kind = str(scheme.get("scheme") if scheme.get("type") == "http" else scheme.get("type")).lower()
     if kind == "apikey":
         return Credential(scheme["in"], scheme["name"])
-    if kind in ("basic", "bearer", "oauth2", "openidconnect"):
-        return Credential("header", "Authorization", "Basic" if kind == "basic" else "Bearer")
-    return None
+    if kind == "basic":
+        return replace(_BEARER, scheme="Basic")
+    return _BEARER if kind in ("bearer", "oauth2", "openidconnect") else None
+
+
+def _undeclared_keys(parameters: list[Parameter]) -> tuple[tuple[Credential, ...], bool]:
+    """Keys that are written as plain parameters, which no model can fill, and whether calls may go without."""
+    keys = [each for each in parameters if each.location in ("header", "query") and _KEY_NAME.fullmatch(each.name)]
+    found = (Credential(each.location, each.name) for each in keys)
+    bearer = ("header", "authorization")
+    credentials = dict.fromkeys(_BEARER if (each.location, each.name.lower()) == bearer else each for each in found)
+    return tuple(credentials), not any(each.required for each in keys)

@@ -54,12 +54,12 @@ class Recording:
             raise UsageError(f"The recording {self._path} cannot be written: {error.strerror}") from None
 
     def _load(self, data: bytes, writable: bool) -> None:
-        for number, text in enumerate(data.removeprefix(b"\xef\xbb\xbf").split(b"\n"), 1):
+        for number, text in enumerate(data.removeprefix(b"\xef\xbb\xbf").splitlines(), 1):
             try:
                 line = _Line.model_validate_json(text)
             except ValidationError as error:
                 blank_or_torn = _LINE_START.startswith(text.strip()[: len(_LINE_START)])
-                if blank_or_torn and error.errors()[0]["type"] == "json_invalid":
+                if blank_or_torn and error.errors()[0]["msg"].startswith("Invalid JSON: EOF"):
                     continue
                 raise UsageError(f"{self._path}, line {number}: this is not a recorded call of format 1.") from None
             self._answers.setdefault(call_key(line.api, line.arguments), Observation(line.content, line.error))

@@ -4,7 +4,7 @@ Local references are written out, and no other is followed. What is circular, re
 any value, so a schema that was cut never refuses a valid argument. Each part is expanded once for each depth.
 """
 
-import re
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -41,6 +41,9 @@ class Schemas:
         self._document = document
         self._done: dict[tuple[int, int], tuple[Schema, int]] = {}
         self._open: set[int] = set()
+        self._read_only: dict[int, set[str]] = {}
+        self.unresolved: dict[str, None] = {}
+        """The references that left the document or dangled, in order."""
 
     def follow(self, node: Any) -> dict[str, Any]:
         """What a chain of references ends in: an empty object if it leaves the document, dangles or loops."""
@@ -49,7 +52,8 @@ class Schemas:
                 break
             if not isinstance(reference := node.get("$ref"), str):
                 return node
-            node = self._target(reference)
+            if (node := self._target(reference)) is None:
+                self.unresolved[reference] = None
         return {}
 
     def expand(self, node: Any) -> Schema:
@@ -80,12 +84,11 @@ class Schemas:
             self._open.add(id(source))
             schema = dict(_constraints(source))
             size = 1 + len(str(schema)) // _CHARS_PER_NODE
-            self._done[key] = schema, size + (self._add_parts(schema, source, depth - 1) if depth else 0)
+            size += self._add_parts(schema, source, depth - 1) if depth else 0
+            self._done[key] = _or_null(schema, source), size
             self._open.remove(id(source))
         schema, size = self._done[key]
-        if node is not source and node.get("description"):
-            schema = schema | {"description": brief(node["description"], 200)}
-        return schema, size
+        return schema if node is source else _or_null(schema | dict(_notes(node)), node), size
 
     def _add_parts(self, schema: Schema, source: Schema, depth: int) -> int:
         sizes = []
@@ -95,14 +98,15 @@ class Schemas:
             sizes.append(size)
             return expanded
 
+        read_only = self._read_only.setdefault(id(source), set())
         if isinstance(fields := source.get("properties"), dict):
-            kept = {str(name): each for name, each in fields.items() if not is_true(self.follow(each).get("readOnly"))}
-            schema["properties"] = {name: part(each) for name, each in kept.items()}
+            read_only.update(name for name, each in fields.items() if self._is_read_only(each))
+            schema["properties"] = {name: part(each) for name, each in fields.items() if name not in read_only}
         if isinstance(required := source.get("required"), list):
-            dropped = set(map(str, fields)) - set(kept) if isinstance(fields, dict) else set()
-            schema["required"] = [name for name in map(str, required) if name not in dropped]
-        for key in ("items", "additionalProperties"):
-            if isinstance(source.get(key), dict):
+            schema["required"] = list(dict.fromkeys(map(str, required)))
+        # Each of these covers only what its companion leaves over, and the companions are not kept.
+        for key, companion in (("items", "prefixItems"), ("additionalProperties", "patternProperties")):
+            if isinstance(source.get(key), dict) and companion not in source:
                 schema[key] = part(source[key])
         # Choices that were cut overlap, and `oneOf` would then refuse everything.
         if isinstance(choices := source.get("anyOf") or source.get("oneOf"), list) and choices:
@@ -110,7 +114,13 @@ class Schemas:
         if isinstance(source.get("allOf"), list):
             for base in source["allOf"]:
                 _merge(schema, part(base))
+                read_only |= self._read_only.get(id(self.follow(base)), set())
+        if read_only and "required" in schema:  # They are required of a response only.
+            schema["required"] = [name for name in schema["required"] if name not in read_only]
         return sum(sizes)
+
+    def _is_read_only(self, node: Any) -> bool:
+        return isinstance(node, dict) and is_true(node.get("readOnly", self.follow(node).get("readOnly")))
 
 
 def _merge(schema: Schema, base: Schema) -> None:
@@ -123,25 +133,44 @@ def _merge(schema: Schema, base: Schema) -> None:
             schema.setdefault(key, value)
 
 
+def _or_null(schema: Schema, source: Schema) -> Schema:
+    """OpenAPI 3.0's `nullable`. Generators write it beside `allOf` and `$ref` too, and mean it of the whole."""
+    if not is_true(source.get("nullable", source.get("x-nullable"))):
+        return schema
+    nulls = {"type": "null", "enum": None, "anyOf": {"type": "null"}}
+    allowed = {key: _listed(schema[key]) for key in nulls if key in schema}
+    return schema | {key: [*values, nulls[key]] for key, values in allowed.items() if nulls[key] not in values}
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _notes(source: Schema) -> Iterator[tuple[str, Any]]:
+    """The keywords that inform a model and refuse nothing."""
+    if source.get("description"):
+        yield "description", brief(source["description"], 200)
+    if isinstance(source.get("default"), str | int | float):
+        yield "default", source["default"]
+    if isinstance(source.get("format"), str):
+        yield "format", source["format"]
+
+
 def _constraints(source: Schema) -> Iterator[tuple[str, Any]]:
     """The keywords that hold no schema, in today's JSON Schema."""
     named = source.get("type")
-    nullable = [None] if is_true(source.get("nullable")) else []
-    if types := [name for name in _TYPES if name in (named if isinstance(named, list) else [named])]:
-        types += ["null"] * len(nullable)
+    if types := [name for name in _TYPES if name in _listed(named)]:
         yield "type", types if len(types) > 1 else types[0]
-    if source.get("description"):
-        yield "description", brief(source["description"], 200)
+    yield from _notes(source)
     if isinstance(values := source.get("enum"), list) and values and named != "array":
-        yield "enum", [str(v) if named == "string" and type(v) in (int, float) else v for v in values] + nullable
-    for key in ("const", "default", "format"):
-        if isinstance(source.get(key), str | int | float):
-            yield key, source[key]
-    if isinstance(pattern := source.get("pattern"), str):
-        with suppress(re.error):  # Patterns are written for JavaScript.
-            yield "pattern", re.compile(pattern).pattern
+        yield "enum", [str(v) if named == "string" and type(v) in (int, float) else v for v in values]
+    if isinstance(source.get("const"), str | int | float):
+        yield "const", source["const"]
+    if isinstance(source.get("pattern"), str):
+        yield "pattern", source["pattern"]
     for key in filter(source.__contains__, _LIMITS):
         with suppress(ValueError):
-            limit = float(str(source[key]))
+            limit = source[key] if type(source[key]) is int else float(str(source[key]))
             exclusive = f"exclusive{key.title()}"
-            yield exclusive if is_true(source.get(exclusive)) else key, int(limit) if limit.is_integer() else limit
+            if abs(limit) < math.inf:
+                yield exclusive if is_true(source.get(exclusive)) else key, limit if limit % 1 else int(limit)

@@ -1,7 +1,8 @@
 """Tools described by a JSON Schema in place of a Python signature."""
 
-from collections.abc import Awaitable, Callable, Mapping
-from functools import cached_property
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import cache, cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ from workings.tools.base import Arguments, Observation, Tool, ToolSpec
 from workings.tools.errors import ToolError, UsageError
 
 if TYPE_CHECKING:
+    from jsonschema import ValidationError
     from jsonschema.protocols import Validator
 
 _JSON_TYPES = {"object", "array", "string", "number", "integer", "boolean", "null"}
@@ -23,6 +25,7 @@ _PYTHON_TYPES = {
 }
 _SCHEMA_MAPS = ("properties", "patternProperties", "$defs", "definitions")
 _SUBSCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "not")
+_PATTERN_SECONDS = 0.1
 
 
 def standard_schema(schema: Any) -> Any:
@@ -69,18 +72,15 @@ class SchemaTool(Tool):
 
     @cached_property
     def _validator(self) -> "Validator":
-        from jsonschema import Draft202012Validator
-        from jsonschema.validators import validator_for
         from referencing import Registry
 
         # With an empty registry, a remote reference is an error and is never fetched.
-        validator = validator_for(self.spec.parameters, default=Draft202012Validator)
-        return validator(self.spec.parameters, registry=Registry())
+        return _dialect(str(self.spec.parameters.get("$schema")))(self.spec.parameters, registry=Registry())
 
     def check(self, arguments: Arguments) -> None:
         """Raise a `ToolError` that lists what is wrong with the arguments."""
-        errors = islice(self._validator.iter_errors(arguments), 5)
-        if problems := [f"{'.'.join(map(str, error.path)) or 'arguments'}: {error.message}" for error in errors]:
+        errors = islice((cause for error in self._validator.iter_errors(arguments) for cause in _causes(error)), 5)
+        if problems := [f"{'.'.join(map(str, e.absolute_path)) or 'arguments'}: {e.message}" for e in errors]:
             raise ToolError(f"Invalid arguments for {self.name}. {'; '.join(problems)}")
 
     def needs_approval(self, arguments: Arguments) -> bool:
@@ -91,3 +91,31 @@ class SchemaTool(Tool):
         if self.body is None:
             raise ToolError(f"{self.name} is only declared, and cannot be run.")
         return await self.body(arguments)
+
+
+@cache
+def _dialect(name: str) -> "type[Validator]":
+    from jsonschema.validators import Draft202012Validator, extend, validator_for
+
+    dialect: type[Validator] = extend(validator_for({"$schema": name}, Draft202012Validator), {"pattern": _pattern})
+    return dialect
+
+
+def _pattern(validator: "Validator", pattern: str, value: Any, schema: Any) -> Iterator["ValidationError"]:
+    """Patterns are written for JavaScript, and some backtrack without end. One with no verdict refuses nothing."""
+    import regex
+    from jsonschema import ValidationError
+
+    with suppress(regex.error, TimeoutError):
+        if isinstance(value, str) and not regex.search(pattern, value, timeout=_PATTERN_SECONDS):
+            yield ValidationError(f"{value!r} does not match {pattern!r}")
+
+
+def _causes(error: "ValidationError") -> Iterator["ValidationError"]:
+    """An optional value is a choice of a schema or null. What is wrong with it is what that schema found."""
+    inner = [each for each in error.context or () if each.validator_value != "null"]
+    if len({each.relative_schema_path[0] for each in inner if each.relative_schema_path}) == 1:
+        for each in inner:
+            yield from _causes(each)
+    else:
+        yield error

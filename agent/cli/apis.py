@@ -5,8 +5,9 @@ import json
 import sys
 from contextlib import aclosing
 from pathlib import Path
+from typing import Annotated
 
-from cyclopts import App
+from cyclopts import App, Parameter
 
 from workings.apis import Api, Catalog
 from workings.cli.sources import Calling
@@ -28,7 +29,9 @@ def list_apis(catalog: Path) -> None:
 
 
 @apis.command
-def search(catalog: Path, query: str, *, k: int = 5, dense: bool | None = None) -> None:
+def search(
+    catalog: Path, query: str, *, k: Annotated[int, Parameter(alias="-k")] = 5, dense: bool | None = None
+) -> None:
     """Print the APIs that best fit a request.
 
     Args:
@@ -42,16 +45,18 @@ def search(catalog: Path, query: str, *, k: int = 5, dense: bool | None = None) 
 
 
 @apis.command
-def show(catalog: Path, name: str) -> None:
+def show(catalog: Path, name: str, *, api_base_url: str | None = None) -> None:
     """Print an API's address, parameters and the variables that its keys are read from, as JSON.
 
     Args:
         catalog: A file or folder of OpenAPI, Swagger or ToolBench descriptions.
         name: The API's name, as `list` prints it.
+        api_base_url: The server that will be called in place of the catalog's. Keys are named for it.
     """
     from workings.apis.keys import key_variables
 
     api = Catalog.load(catalog).api(name)
+    server = api_base_url or api.server
     shown = {
         "name": api.name,
         "tool_name": api.tool_name,
@@ -59,7 +64,7 @@ def show(catalog: Path, name: str) -> None:
         "description": api.description,
         "method": api.method,
         "url": None if api.path is None else api.server + api.path,
-        "keys": key_variables(api, api.server) if "://" in api.server else [],
+        "keys": key_variables(api, server) if "://" in server else ["give --api-base-url"] * bool(api.credentials),
         "parameters": api.spec().parameters,
     }
     print(printable(json.dumps(shown, indent=2, ensure_ascii=False, default=str)))
@@ -74,7 +79,7 @@ def call(
     Args:
         catalog: A file or folder of OpenAPI, Swagger or ToolBench descriptions.
         name: The API's name, as `list` prints it.
-        arguments: Pairs such as `city=Oslo`, or one JSON object.
+        arguments: Pairs such as `city=Oslo`, or one JSON object. A name that is repeated makes a list.
         allow_side_effects: Allow a method other than GET or HEAD.
     """
     api = Catalog.load(catalog).api(name)
@@ -104,4 +109,7 @@ def _parse(arguments: tuple[str, ...]) -> Arguments:
             raise UsageError(f"The arguments are not valid JSON: {error}") from None
     if wrong := [each for each in arguments if "=" not in each]:
         raise UsageError(f"Write each argument as NAME=VALUE, not {wrong[0]!r}.")
-    return dict(each.split("=", 1) for each in arguments)
+    given: dict[str, list[str]] = {}
+    for name, _, value in (each.partition("=") for each in arguments):
+        given.setdefault(name, []).append(value)
+    return {name: values if values[1:] else values[0] for name, values in given.items()}

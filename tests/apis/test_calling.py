@@ -65,6 +65,7 @@ async def test_parameters_go_under_their_own_names_and_in_their_own_places(servi
     assert len(service.seen) == 1
 
 
+@pytest.mark.usefixtures("capped")
 @given(st.text(st.sampled_from("./\\?#%@:;2eEf a{}é"), max_size=8))
 def test_a_path_argument_is_one_segment_or_refused(text):
     try:
@@ -308,6 +309,7 @@ JSON = st.recursive(
 )
 
 
+@pytest.mark.usefixtures("capped")
 @given(st.lists(JSON, max_size=4), st.integers(200, 2000))
 def test_trimmed_json_is_json_within_the_limit(value, limit):
     text = trim(value, limit)
@@ -365,3 +367,45 @@ async def test_an_api_with_no_host_needs_replay_or_virtual(service):
         service.reply = lambda seen, failure=failure: {"error": failure, "response": ""}
         with pytest.raises(InfrastructureError):
             await caller.call(rapid(None), {})
+
+
+async def test_each_kind_of_key_has_its_own_variable(service, tmp_path):
+    schemes = {"reader": {"type": "apiKey", "in": "header", "name": "K"}, "admin": {"type": "oauth2"}}
+    paths = {f"/{name}": {"get": {"security": [{name: []}]}} for name in schemes}
+    paths["/undeclared"] = {"get": {"parameters": [parameter("authorization", "header", required=True)]}}
+    caller = Caller(environment=KEYS | {"WORKINGS_KEY_127_0_0_1_2": "Bearer admin-token"})
+    service.reply = lambda seen: seen.headers.get("K") or "admin-token"
+    for api in load(tmp_path, openapi(paths, service.url, components={"securitySchemes": schemes})):
+        assert (await caller.call(api, {})).content == "[key]"
+    sent = [(seen.headers.get("K"), seen.headers.get("Authorization")) for seen in service.seen]
+    assert sent == [(KEY, None), (None, "Bearer admin-token"), (None, "Bearer admin-token")]
+
+
+async def test_a_json_parameter_is_json_and_a_form_has_no_null(service, operation):
+    where = {"name": "where", "in": "query", "content": {"application/json": {"schema": {"type": "array"}}}}
+    form = {"application/x-www-form-urlencoded": {"schema": {"properties": {"a": {}, "b": {}}}}}
+    api = operation({"parameters": [where], "requestBody": {"content": form}}, method="post")
+    await Caller().call(api, {"where": [1, "x"], "a": 1, "b": None})
+    assert (unquote(service.seen[0].target), service.seen[0].body) == ('/v1/items?where=[1,"x"]', "a=1")
+
+
+async def test_rapidapis_own_404_is_not_the_models_fault(service):
+    service.reply = lambda seen: web.json_response({}, status=404, headers={"X-RapidAPI-Proxy-Response": "true"})
+    with pytest.raises(InfrastructureError, match="404"):
+        await Caller().call(rapid(service.url), {})
+
+
+async def test_a_quota_that_resets_soon_is_waited_for(service):
+    headers = {"X-Rate-Limit-Burst-Remaining": "0", "X-Rate-Limit-Burst-Reset": "0.2"}
+    service.reply = lambda seen: web.json_response({}, headers=headers)
+    caller, start = Caller(), time.monotonic()
+    await asyncio.gather(*(caller.call(rapid(service.url), {}) for _ in range(2)))
+    assert len(service.seen) == 2 and time.monotonic() - start >= 0.2
+
+
+async def test_workers_share_the_rate_and_the_quota(service, monkeypatch):
+    monkeypatch.setenv("WORKINGS_WORKERS", "3")
+    service.reply = lambda seen: web.json_response({}, headers={"X-RateLimit-A-Remaining": str(10 - len(service.seen))})
+    callers, start = [Caller(rate=60) for _ in range(3)], time.monotonic()
+    await asyncio.gather(*(each.call(rapid(service.url), {}) for each in callers * 9), return_exceptions=True)
+    assert 7 <= len(service.seen) <= 10 and time.monotonic() - start >= 0.09

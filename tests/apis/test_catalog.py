@@ -123,10 +123,11 @@ def test_the_commands(ferries, capsys):
         return ending.value.code, "".join(capsys.readouterr())
 
     assert run("list")[1].count("\n") == 6
-    assert "getweather_for_ferries" in run("search", "wind", "--k", "1", "--no-dense")[1]
+    assert "getweather_for_ferries" in run("search", "wind", "-k", "1", "--no-dense")[1]
     assert json.loads(run("show", "findSailings")[1])["parameters"]["required"] == ["from"]
     server = ("--api-base-url", ferries)
     assert run("call", "getWeather", "code=COR", *server) == (0, '{"wind_knots":29,"wave_metres":2.4}\n')
     assert run("call", "getWeather", '{"code": "?"}', *server)[0] == 1
+    assert "['COR', 'ALD']" in run("call", "getWeather", "code=COR", "code=ALD", *server)[1]
     assert "--allow-side-effects" in run("call", "bookSeats", "sailing=1", "seats=2", *server)[1]
     assert "46" in run("call", "bookSeats", "sailing=1", "seats=2", "--allow-side-effects", *server)[1]

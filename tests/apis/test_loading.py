@@ -148,3 +148,40 @@ def test_a_sample_key_is_never_shown(tmp_path):
 def test_a_bad_file_is_named_with_the_cause(tmp_path, name, text, message):
     with pytest.raises(UsageError, match=f"{name}.*{message}"):
         load(tmp_path, text, name)
+
+
+@pytest.mark.parametrize("owner", [{"allOf": [ref("Person")]}, ref("Person"), {"oneOf": [ref("Person")]}])
+def test_nullable_holds_beside_a_reference(tmp_path, owner):
+    person = {"type": "object", "properties": {"age": {"type": "integer"}}}
+    api = only(tmp_path, {"properties": {"owner": owner | {"nullable": True}, "boss": ref("Person")}}, Person=person)
+    assert checked(api, {"owner": None, "boss": None}) == {"owner": None}
+    assert checked(api, {"owner": {"age": "3"}}) == {"owner": {"age": 3}}
+    with pytest.raises(ToolError, match=r"owner\.age: 'x' is not"):
+        checked(api, {"owner": {"age": "x"}})
+
+
+def test_an_inherited_read_only_member_is_not_required(tmp_path):
+    own = {"required": ["id", "size"], "properties": {"size": ref("Size") | {"default": "S"}}}
+    api = only(
+        tmp_path, {"allOf": [ref("Row"), own]}, Row={"properties": {"id": {"readOnly": True}}}, Size={"enum": ["S"]}
+    )
+    assert api.spec().parameters["properties"] == {"size": {"enum": ["S"], "default": "S"}}
+
+
+@pytest.mark.usefixtures("capped")
+def test_a_pattern_is_checked_and_cannot_hang(tmp_path):
+    patterns = {"name": r"^\p{L}+$", "slow": "^(a|aa)+$", "odd": "("}
+    api = only(tmp_path, {"properties": {name: {"pattern": pattern} for name, pattern in patterns.items()}})
+    assert checked(api, {"name": "Zoë", "slow": "a" * 90 + "!", "odd": "x"})
+    with pytest.raises(ToolError, match="does not match"):
+        checked(api, {"name": "R2"})
+
+
+def test_a_parameter_in_another_file_is_not_lost_silently(tmp_path, caplog):
+    load(tmp_path, openapi({"/x": {"get": {"parameters": [{"$ref": "common.yaml#/Page"}]}}}))
+    assert "common.yaml#/Page" in caplog.text
+
+
+def test_an_address_is_not_taken_for_a_path():
+    with pytest.raises(UsageError, match="Save the specification"):
+        Catalog.load("http://localhost:8000/openapi.json")
