@@ -97,7 +97,8 @@ class SchemaTool(Tool):
 def _dialect(name: str) -> "type[Validator]":
     from jsonschema.validators import Draft202012Validator, extend, validator_for
 
-    dialect: type[Validator] = extend(validator_for({"$schema": name}, Draft202012Validator), {"pattern": _pattern})
+    standard = validator_for({"$schema": name}, Draft202012Validator)
+    dialect: type[Validator] = extend(standard, {"pattern": _pattern})  # type: ignore[no-untyped-call]
     return dialect
 
 
