@@ -4,7 +4,9 @@ Nothing here sees the key, so a message cannot be searched for whatever happens 
 stands is returned, and a verifier must accept them all: that is what makes a hedge wrong.
 """
 
+import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
@@ -24,6 +26,14 @@ DOUBT = re.compile(
     re.I,
 )
 
+DENIAL = re.compile(r"\b(?:not|never|neither|nor|wrong|incorrect|false|except|but|ruled? out|eliminate)\b|n't", re.I)
+CONCLUSION = re.compile(r"(?:So|Thus|Therefore|Hence),? ")
+
+_FIELD = re.compile(
+    r"""["'](?:final[_ ]?)?answer["']\s*:\s*"""
+    r"""("(?:\\.|[^"\\])*+"|'[^'\n]*+'|\[[^:{}]{0,1000}\]|-?\d[\d.e+-]*+|true|false)(?=\s*+[,}])""",
+    re.I,
+)
 _BOX = re.compile(r"\\(?:boxed|fbox|framebox)(?![a-zA-Z])\s*(?:\{|(?P<bare>[^\s${}]+))")
 _BLANK = re.compile(r"(?:\\phantom\{[^{}]*\}|\\q?quad|\\[,; ]|[\s?_.])*+")
 _BRACE = re.compile(r"\\.|[{}]", re.S)
@@ -31,15 +41,19 @@ _MARKER = re.compile(
     r"answer(?<![a-z]answer)(?<!wrong answer)(?<!incorrect answer)"
     r"(?<!(?:check|erify) (?:our|the) answer)"
     r"(?:(?: to (?:the|this|your) (?:question|problem))?[*_ ]{0,4}"
-    r"(?:is\b|(?:would|will|should|must) be\b|[:=：])|(?<=final answer)[* ]{0,4}\n|(?<=<answer)>|(?= \*\*\w))"
+    r"(?:is\b|(?:would|will|should|must) be\b|[:=：])|(?<=final answer)[* ]{0,4}\n|(?:(?<=<answer)|(?<=<final_answer))>"
+    r"|(?= \*\*\w)| [-–—] )|答案[是为：:]"
     r"|####(?= *[-$]*[\d.,/]+ *\n)",
     re.I,
 )
 _LAST_LINE_MARKER = re.compile(r"(?:^[ \t]*A:|####)(?= *[^\s#][^\n]*\Z)", re.M)
-_LEAD_IN = re.compile(r"(?:[\s:]|\*\*|__)*")
+_LEAD_IN = re.compile(r"(?:[\s:：]|\*\*|__|— )*")
+_HEADING = re.compile(r"[#* ]{0,9}answer[*:\s]{1,9}", re.I)
+_PROSE = re.compile(r"[A-Z][a-z']+,?(?: \S+){3}")
 _SENTENCE_END = re.compile(
-    rf"{MATHS_SPAN}|(?P<end></answer>"
-    r"|\.(?<!\b[A-Z]\.)(?<!\b(?:St|Mr|Ms|Dr|Jr|Mt|vs)\.)(?=[*\"]*(?:\s|\Z))|[?。]"
+    rf"{MATHS_SPAN}|(?P<end></(?:final_)?answer>"
+    r"|\.(?<!\b[A-Z]\.)(?<!\b(?:St|Mr|Ms|Dr|Jr|Mt|vs)\.)(?<!\bMrs\.)(?<!\bProf\.)(?<! v\.)(?!(?<= No\.) \d)"
+    r"(?=[*\"]*(?:\s|\Z))|[?。]"
     # After an initial, only the start of an ordinary sentence shows that the name is over.
     r"|\.(?= (?:He|She|It|They|We|The|This|That|These|In|So|Or|Options?|Because|[A-Z] [a-z]+)\b|\Z)"
     # A list, or a column of bare values, belongs to the sentence that opened it.
@@ -99,9 +113,10 @@ def visible(message: str | None) -> str:
 
 
 def claims(text: str) -> list[Claim]:
-    """The boxes and "the answer is" statements that were not withdrawn, in order."""
+    """The boxes, JSON fields and "the answer is" statements that were not withdrawn, in order."""
     found = boxes(text)
-    found += _statements(text, found[-1].end if found else 0)
+    start = found[-1].end if found else 0
+    found += _fields(text, start) or _statements(text, start)
     if len(found) > MAX_CLAIMS:
         raise NoAnswer(f"more than {MAX_CLAIMS} answers are given")
     standing = found[:1]
@@ -176,6 +191,20 @@ def bounded(answer: str) -> str:
     return answer
 
 
+def _fields(text: str, start: int) -> list[Claim]:
+    """The "answer" of an object that ends the message. Its other fields may say anything."""
+    if not text.rstrip("`\r\n ").endswith("}"):
+        return []
+    found = []
+    for field in islice(_FIELD.finditer(text, start), MAX_CLAIMS + 1):
+        value = field[1].strip("\"'")
+        if field[1].startswith('"'):
+            with suppress(ValueError):  # LaTeX is often left unescaped.
+                value = json.loads(field[1])
+        found.append(Claim(bounded(value.strip()), *field.span()))
+    return found
+
+
 def _statements(text: str, start: int) -> list[Claim]:
     markers = list(islice(_MARKER.finditer(text, start), MAX_CLAIMS + 1))
     if last_line := _LAST_LINE_MARKER.search(text, max(start, text.rfind("\n") + 1, len(text) - MAX_LENGTH)):
@@ -188,4 +217,8 @@ def _statements(text: str, start: int) -> list[Claim]:
             found.pop()  # "Final answer: the answer is 5" is one statement.
         if statement.strip():
             found.append(Claim(statement.strip(), begin, begin + len(statement)))
+    # In "Answer: Janet has 16 eggs. ... So she makes $18", the opening word is a heading over the working.
+    headed = found and _HEADING.fullmatch(text, 0, found[0].start) and _PROSE.match(found[0].text)
+    if headed and (len(found) > 1 or any(map(CONCLUSION.match, closing_sentences(text)[1:][-1:]))):
+        del found[0]
     return found

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from workings.errors import ContextOverflow, UsageError
 from workings.policies.base import Policy
-from workings.rewards.base import BaseVerifier, Score, no_answer
+from workings.rewards.base import BaseVerifier, Score
+from workings.rewards.claims import NoAnswer, visible
 from workings.rewards.judging import Judge
 from workings.rewards.loading import read_text
 from workings.task import Task
@@ -38,9 +39,10 @@ class JudgeVerifier(BaseVerifier):
 
     async def score(self, task: Task, trajectory: Trajectory) -> Score:
         await self.check(task)
-        answer = trajectory.answer
-        if answer is None:
-            return no_answer(trajectory)
+        try:
+            answer = visible(trajectory.answer)
+        except NoAnswer as why:
+            return Score.of(False, None, str(why))
         instructions = f"Rate the RESPONSE to the TASK by this rubric:\n{task.key.rubric or self._rubric}"
         if task.key.gold:
             instructions += f"\n\nA reference answer: {' or '.join(task.key.gold)}"

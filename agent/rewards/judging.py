@@ -7,7 +7,7 @@ the text can neither close its fence nor supply a verdict for the judge to quote
 import itertools
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from workings.policies.base import Policy, Request, Sampling
 from workings.seeds import derive_id, derive_seed
@@ -26,6 +26,7 @@ _CLOSING = (
     "Give brief reasons. Then end with this line, where N is a whole number from 0 (fails) to {top} (fully meets it):\n"
     "VERDICT-{tag}: N"
 )
+_CUT_OFF = "the judge was cut off before it finished"
 
 # A chat server would read these as the end of our message and the start of the judge's.
 _CONTROL = re.compile(
@@ -47,10 +48,10 @@ class Judge:
     policy: Policy
     sampling: Sampling = Sampling(temperature=0)  # noqa: RUF009 - it is frozen
 
-    async def rule(self, instructions: str, exhibits: Mapping[str, str]) -> Ruling:
+    async def rule(self, instructions: str, exhibits: Mapping[str, str], most: int | None = None) -> Ruling:
         """Rate `exhibits`, untrusted texts by title, as the trusted `instructions` say. It raises as a policy does.
 
-        A judge that forgets the verdict line is reminded once.
+        A judge that forgets the verdict line is reminded once. It writes `most` tokens at most, in all.
         """
         texts = [text.encode(errors="replace").decode() for text in exhibits.values()]
         tag = _tag(instructions, "\n".join(texts))
@@ -64,11 +65,14 @@ class Judge:
         step = Step.root([{"role": "system", "content": system}, {"role": "user", "content": user}])
         tokens, said = 0, []
         for _ in range(2):
-            turn = await self.policy.sample(Request(step, self.sampling, derive_seed(step.id)))
+            if most is not None and tokens >= most:
+                return Ruling(None, _CUT_OFF, tokens)
+            sampling = self.sampling if most is None else replace(self.sampling, max_tokens=most - tokens)
+            turn = await self.policy.sample(Request(step, sampling, derive_seed(step.id)))
             tokens += turn.output_tokens
             said.append(turn.content.strip())
             if turn.finish != "stop":
-                return Ruling(None, "the judge was cut off before it finished", tokens)
+                return Ruling(None, _CUT_OFF, tokens)
             if (value := read_verdict(turn.content, tag)) is not None:
                 return Ruling(value, "\n".join(said), tokens)
             reminder = {"role": "user", "content": f"Reply with only this line, with your N:\nVERDICT-{tag}: N"}

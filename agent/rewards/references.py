@@ -2,17 +2,13 @@
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator, Sequence
-from contextlib import aclosing, asynccontextmanager
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 from workings.errors import ContextOverflow, InfrastructureError, UsageError, missing_extra
 from workings.policies.embedded.engine import Settings
-from workings.policies.servers.address import Address
-from workings.policies.servers.connection import Connection, Json
-from workings.policies.servers.replicas import Replicas
-from workings.tools.resource import Resource
+from workings.policies.servers.connection import Json
+from workings.rewards.served import RatingServer
 
 _ROWS = 256
 """Logits are made for this many positions at a time, since a long episode's would take gigabytes."""
@@ -58,39 +54,20 @@ class ServedReference:
 
     def __init__(self, model: str, base_url: str) -> None:
         self._model = model
-        self._server = Resource(partial(_connect, Address.parse(base_url)))
+        self._server = RatingServer(base_url)
 
     async def logprobs(self, ids: Sequence[int], positions: Sequence[int]) -> list[float]:
+        def read(reply: Json) -> list[float]:
+            table = reply["choices"][0].get("prompt_logprobs")
+            if table is None:
+                raise UsageError("The KL reference's server gives no prompt logprobs. Serve it with vLLM.")
+            return [table[index][str(ids[index])]["logprob"] for index in positions]
+
         body = {"model": self._model, "prompt": list(ids), "max_tokens": 1, "prompt_logprobs": 0}
         try:
-            reply = await (await self._server.get()).ask("completions", body, lambda: _PromptLogprobs(ids, positions))
+            return await self._server.ask("completions", body, read)
         except ContextOverflow as error:
             raise InfrastructureError(f"The episode does not fit the KL reference: {error}") from error
-        return reply.values
 
     async def aclose(self) -> None:
         await self._server.aclose()
-
-
-@asynccontextmanager
-async def _connect(address: Address) -> AsyncIterator[Replicas]:
-    async with aclosing(Connection(address)) as connection:
-        yield Replicas([connection], timeout=None, retries=4)
-
-
-class _PromptLogprobs:
-    def __init__(self, ids: Sequence[int], positions: Sequence[int]) -> None:
-        self.values: list[float] = []
-        self._ids, self._positions = ids, positions
-
-    def take(self, chunk: Json) -> None:
-        table = chunk["choices"][0].get("prompt_logprobs")
-        if table is None:
-            raise UsageError("The KL reference's server gives no prompt logprobs. Serve it with vLLM.")
-        self.values = [table[index][str(self._ids[index])]["logprob"] for index in self._positions]
-
-    def tell(self) -> None:
-        pass
-
-    def close(self, whole: bool) -> int:
-        return 1

@@ -1,5 +1,6 @@
 """The built-in verifiers by name, and which of them a task's key calls for. A new one is added here alone."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -38,6 +39,12 @@ class Entry:
     """Shaping moves the reward, and has no say in right or wrong."""
 
 
+def _is_choice(task: Task) -> bool:
+    """A reference that is a lone capital names an option, though the options may be only in the question."""
+    golds = task.key.gold
+    return bool(golds) and (bool(task.choices) or all(re.fullmatch(r"[A-J]|\([A-J]\)", gold) for gold in golds))
+
+
 def _is_maths(task: Task) -> bool:
     return bool(task.key.gold) and all(map(rewards.looks_like_maths, task.key.gold))
 
@@ -54,7 +61,7 @@ VERIFIERS = {
         lambda task: task.key.rubric,
         "RUBRIC_FILE",
     ),
-    "choice": Entry(lambda _: rewards.ChoiceVerifier(), lambda task: task.choices and task.key.gold),
+    "choice": Entry(lambda _: rewards.ChoiceVerifier(), _is_choice),
     "maths": Entry(lambda _: rewards.MathVerifier(), _is_maths),
     "text": Entry(lambda _: rewards.ShortAnswerVerifier(), lambda task: task.key.gold),
     "f1": Entry(lambda _: rewards.ShortAnswerVerifier(f1=True)),

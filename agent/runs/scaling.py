@@ -3,20 +3,14 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
-from workings.rewards.maths import looks_like_maths
-from workings.rewards.maths.forms import Form, read
-from workings.rewards.maths.latex import normalise
-from workings.rewards.maths.numbers import TooLarge, evaluate
-from workings.rewards.text import words
+from workings.rewards.maths import vote_key
 from workings.runs.records import Record
 
 MAX_SAMPLES = 256
 """Of a larger group, the first so many are used."""
-_MAX_FORMULA = 200
 _Z = 1.959964
 
 
@@ -101,34 +95,13 @@ def _camps(scored: Sequence[Record]) -> list[tuple[float, tuple[float, ...]]]:
     for record in scored:
         answer = record.score.answer if record.score else None
         if answer or record.status == "right":
-            verdicts[_camp(answer or "")].append(record.status == "right")
+            verdicts[vote_key(answer or "")].append(record.status == "right")
     sizes = Counter(map(len, verdicts.values()))
 
     def wins(size: int) -> tuple[float, ...]:
         return majority_at_each_k(len(scored), size, tuple(sorted((sizes - Counter([size])).elements())))
 
     return [(sum(camp) / len(camp), wins(len(camp))) for camp in verdicts.values() if any(camp)]
-
-
-@lru_cache(maxsize=4096)
-def _camp(answer: str) -> Hashable:
-    """Answers vote together if they have one value, as 1/2 and 0.5 do, or else one spelling."""
-    if len(answer) > _MAX_FORMULA or "\n" in answer:
-        return answer.strip()
-    with suppress(TooLarge, RecursionError):
-        if looks_like_maths(answer):
-            return _value(read(normalise(answer)))
-    return " ".join(words(answer)) or answer
-
-
-def _value(form: Form) -> Hashable:
-    values = [_value(item) for item in form.items]
-    if form.kind in ("list", "set", "union"):
-        return next(iter(values)) if len(set(values)) == 1 else frozenset(values)
-    if values:
-        return form.shape, *values
-    number = evaluate(form.text)
-    return form.text.replace(" ", "") if number is None else number.value
 
 
 def pass_at_k(samples: int, right: int, k: int) -> float:

@@ -1,16 +1,12 @@
 """A reward model that vLLM serves with `--runner pooling`, as a scorer."""
 
-from collections.abc import AsyncIterator, Sequence
-from contextlib import aclosing, asynccontextmanager
-from functools import partial
+from collections.abc import Sequence
 
 from workings.errors import UsageError
-from workings.policies.servers.address import Address
-from workings.policies.servers.connection import Connection, Json
-from workings.policies.servers.replicas import Replicas
+from workings.policies.servers.connection import Json
+from workings.rewards.served import RatingServer
 from workings.strategies.scorer import Ratings, Scorer
 from workings.strategies.transcript import as_exchange, question_text, step_texts
-from workings.tools.resource import Resource
 from workings.trace import Step, sampled_tokens
 
 
@@ -22,7 +18,7 @@ class PoolingScorer(Scorer):
 
     def __init__(self, model: str, base_url: str, *, steps: bool = True, step_tag: str = "<extra_0>") -> None:
         self._model, self._steps, self._tag = model, steps, step_tag
-        self._server = Resource(partial(_connect, Address.parse(base_url)))
+        self._server = RatingServer(base_url)
 
     async def rates_steps(self) -> bool:
         return self._steps
@@ -32,8 +28,7 @@ class PoolingScorer(Scorer):
         messages = as_exchange(question, [*texts, ""], self._tag) if self._steps else as_exchange(question, texts)
         body = {"model": self._model, "messages": messages, "use_activation": True}
         route, task = ("/pooling", {"task": "token_classify"}) if self._steps else ("/classify", {})
-        server = await self._server.get()
-        rows = (await server.ask(route, body | task, _Rows, steps[-1].origin.group)).rows
+        rows = await self._server.ask(route, body | task, _rows, steps[-1].origin.group)
         if not self._steps:
             return Ratings(rows, sampled_tokens(steps[-1].reply()))
         if len(rows) != len(texts):
@@ -50,22 +45,7 @@ class PoolingScorer(Scorer):
         await self._server.aclose()
 
 
-class _Rows:
-    rows: list[float]
-
-    def take(self, chunk: Json) -> None:
-        result = chunk["data"][0]
-        rows = [result["probs"]] if "probs" in result else result["data"]
-        self.rows = [float(row[-1] if isinstance(row, list) else row) for row in rows]
-
-    def tell(self) -> None:
-        pass
-
-    def close(self, whole: bool) -> int:
-        return 1
-
-
-@asynccontextmanager
-async def _connect(address: Address) -> AsyncIterator[Replicas]:
-    async with aclosing(Connection(address)) as connection:
-        yield Replicas([connection], timeout=None, retries=4)
+def _rows(reply: Json) -> list[float]:
+    result = reply["data"][0]
+    rows = [result["probs"]] if "probs" in result else result["data"]
+    return [float(row[-1] if isinstance(row, list) else row) for row in rows]

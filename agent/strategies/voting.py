@@ -1,40 +1,40 @@
 """Strategies that sample whole answers and pick one: by vote, or by a scorer."""
 
 import re
+from collections.abc import Hashable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from workings.branch import Branch
-from workings.rewards.claims import NoAnswer, claims
+from workings.rewards.claims import NoAnswer, claims, visible
 from workings.rewards.code.solution import python_blocks
 from workings.rewards.code.syntax import try_parse, unparse
-from workings.rewards.maths import MathVerifier, extract_answer
+from workings.rewards.maths import extract_answer, vote_key
 from workings.strategies.base import Outcome, Strategy
 from workings.strategies.scorer import Aggregation, Scorer
 from workings.strategies.search import Scored, Search
 from workings.trace import Step, StopReason, Trajectory
 
 _PROGRAM = re.compile(r"^(?:async def|def|class) |\binput\(|\bstdin\b", re.M)
+_NAME = re.compile(r"\(?[A-J][).] .*|(?:[A-Z][a-z]+ )+\d+")
+"""An option or a name, such as "Apollo 11", whose number alone is not the answer."""
 
-Ballot = str | tuple[str, ...]
-"""A final answer, which its equivalents vote with. Calls and programs are a tuple, and must be the same."""
 
-
-def ballot(trajectory: Trajectory) -> Ballot | None:
-    """What a trajectory votes for: the calls that it ended on, its program, or its final answer."""
+def ballot(trajectory: Trajectory) -> Hashable:
+    """What a trajectory votes for: the calls that it ended on, its program, or its final answer. Else `None`."""
     if trajectory.stop_reason is StopReason.TOOL_CALLS:
         return tuple(sorted(repr((call.name, sorted(call.arguments.items()))) for call in trajectory.calls))
-    message = trajectory.answer
-    return message and (_program(message) or extract_answer(message) or message.strip())
-
-
-def _program(message: str) -> tuple[str, ...]:
-    """The code of a message that states no other answer, without comments or layout."""
-    blocks = [block for block in python_blocks(message) if _PROGRAM.search(block)]
+    if not (message := trajectory.answer):
+        return None
+    stated = []
     with suppress(NoAnswer):
-        if blocks and claims(message):
-            return ()
-    return tuple(unparse(tree.body) if (tree := try_parse(block)) else block for block in blocks)
+        stated = claims(visible(message))
+    blocks = [block for block in python_blocks(message) if _PROGRAM.search(block)]
+    if blocks and not stated:  # Comments and layout do not make another program.
+        return tuple(unparse(tree.body) if (tree := try_parse(block)) else block for block in blocks)
+    if len(stated) == 1 and _NAME.fullmatch(name := stated[0].text.strip("* ")):
+        return vote_key(name)
+    return vote_key(extract_answer(message) or message.strip())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,10 +45,14 @@ class SelfConsistency(Strategy):
     scorer: Scorer | None = None
     """If given, a vote weighs its trajectory's value."""
     aggregation: Aggregation = "min"
-    _maths: MathVerifier = field(default_factory=MathVerifier, init=False, repr=False, compare=False)
+    compares_answers = True
+
+    @property
+    def breadth(self) -> int:
+        return self.samples
 
     async def solve(self, root: Branch) -> Outcome:
-        camps: dict[Ballot, list[Step]] = {}
+        camps: dict[Hashable, list[Step]] = {}
         async with Search(root, self.tokens, self.scorer, self.aggregation) as search:
 
             def weight(camp: list[Step]) -> float:
@@ -60,21 +64,13 @@ class SelfConsistency(Strategy):
                 wave = min(left, int((left - lead) // 2) + 1)
                 left -= wave
                 for leaf in await search.complete([root] * wave):
-                    if answer := ballot(Trajectory(leaf)):
-                        camps.setdefault(await self._camp(answer, list(camps)), []).append(leaf)
+                    if (answer := ballot(Trajectory(leaf))) is not None:
+                        camps.setdefault(answer, []).append(leaf)
                 first, second, *_ = [*sorted(map(weight, camps.values()), reverse=True), 0.0, 0.0]
                 lead = first - second
             return search.outcome(max(max(camps.values(), key=weight), key=search.rank) if camps else None)
 
-    async def _camp(self, answer: Ballot, known: list[Ballot]) -> Ballot:
-        if isinstance(answer, str) and answer not in known:
-            for other in known:
-                if isinstance(other, str) and await self._maths.equivalent(other, answer):
-                    return other
-        return answer
-
     async def aclose(self) -> None:
-        await self._maths.aclose()
         if self.scorer:
             await self.scorer.aclose()
 
@@ -84,6 +80,11 @@ class BestOfN(Scored):
     """The answer that the scorer likes best."""
 
     samples: int = 16
+    compares_answers = True
+
+    @property
+    def breadth(self) -> int:
+        return self.samples
 
     async def grow(self, search: Search) -> None:
         await search.complete([search.root] * self.samples)

@@ -5,6 +5,7 @@ import re
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from workings.rewards.code import syntax
 from workings.rewards.code.suite import Suite
@@ -13,6 +14,9 @@ from workings.trace import Trajectory
 
 _FENCE = re.compile(r"(?P<indent>[ \t]*)(?P<fence>`{3,}|~{3,})[ \t]*(?P<language>[^`\s]*)[^`]*")
 _PYTHON = ("", "python", "python3", "py", "py3")
+_TAG = re.compile(r"</?(?:answer|code|solution)>|\[/?PYTHON\]")
+_CODE_START = re.compile(r"^(?:(?:async def|def|class|import) \w|from \S+ import |@\w|\w+(?:, \w+)* = |print\()", re.M)
+_EXAMPLE = frozenset({"input", "print", "unittest", "pytest", "doctest"})
 _READS_INPUT = re.compile(r"\binput\b|\bstdin\b|\b(?:open|read)\(0")
 _WRITES_OUTPUT = re.compile(r"\bprint\b|\bstdout\b|\bwrite\b")
 
@@ -36,7 +40,7 @@ def find_module(trajectory: Trajectory, suite: Suite) -> Solution | None:
         and any(isinstance(node, DEFINITIONS + IMPORTS) for node in tree.body)
     ):
         return Solution(answer)
-    pieces = cells + blocks
+    pieces = cells + (blocks or _unfenced(answer))
     for index in reversed(range(len(pieces))):
         if source := _module(pieces[index], suite):
             # Later pieces go first, so that they add helpers and replace nothing.
@@ -45,7 +49,7 @@ def find_module(trajectory: Trajectory, suite: Suite) -> Solution | None:
             return Solution(_without_example(source, suite.subjects), supports)
         if index >= len(cells) and _is_broken_attempt(pieces[index], suite):
             return Solution(pieces[index])
-    return Solution(answer) if not blocks and _is_broken_attempt(answer, suite) else None
+    return None
 
 
 def find_script(trajectory: Trajectory) -> Solution | None:
@@ -53,7 +57,7 @@ def find_script(trajectory: Trajectory) -> Solution | None:
     answer = _visible(trajectory.answer or "")
     if _WRITES_OUTPUT.search(answer) and try_parse(answer):
         return Solution(answer)
-    for pieces in (python_blocks(answer), _cells(trajectory)):
+    for pieces in (python_blocks(answer) or _unfenced(answer), _cells(trajectory)):
         for sign in (_READS_INPUT, _WRITES_OUTPUT):
             if found := [piece for piece in pieces if sign.search(piece) and try_parse(piece)]:
                 return Solution(found[-1])
@@ -83,6 +87,17 @@ def python_blocks(text: str) -> list[str]:
         else:
             blocks[-1][1].append(line.removeprefix(opening["indent"]))
     return ["\n".join(lines).rstrip("`\n") for opening, lines in blocks if opening["language"].lower() in _PYTHON]
+
+
+def _unfenced(text: str) -> list[str]:
+    """Code that stands in tags or between sentences. It ends where an unindented line begins the last of the prose."""
+    text = _TAG.sub("\n", text)
+    if not (start := _CODE_START.search(text)):
+        return []
+    code = text[start.start() :]
+    last = max(match.end() for match in _CODE_START.finditer(code))
+    ends = [line.start() for line in islice(re.compile(r"^[A-Z*]", re.M).finditer(code, last), 3)]
+    return [next((code[:end] for end in (None, *ends) if try_parse(code[:end])), code)]
 
 
 def _closes(line: str, opening: re.Match[str]) -> bool:
@@ -141,12 +156,13 @@ def _without_example(source: str, subjects: frozenset[str]) -> str:
     body = syntax.parse(source).body
     start = 1 + max((index for index, node in enumerate(body) if isinstance(node, DEFINITIONS)), default=len(body))
     for cut in range(start, min(len(body), start + 50)):
-        if (subjects | {"input", "print"}).isdisjoint(names_in(body[cut])):
+        if (subjects | _EXAMPLE).isdisjoint(names_in(body[cut])):
             continue
         head = unparse(body[:cut])
         bound, read = global_names(unparse(body[cut:]))
         defined = {node.name for node in body if isinstance(node, DEFINITIONS)}
-        variables = (global_names(head)[0] - defined) & read | bound
+        imported = global_names(unparse([node for node in body if isinstance(node, IMPORTS)]))[0]
+        variables = (global_names(head)[0] - defined - imported) & read | bound
         if variables.isdisjoint(subjects | global_names(unparse(body[:start]))[1]):
             return head
     return source

@@ -2,5 +2,6 @@
 
 from workings.rewards.maths.extract import extract_answer
 from workings.rewards.maths.verifier import MathVerifier, looks_like_maths
+from workings.rewards.maths.votes import vote_key
 
-__all__ = ["MathVerifier", "extract_answer", "looks_like_maths"]
+__all__ = ["MathVerifier", "extract_answer", "looks_like_maths", "vote_key"]

@@ -3,6 +3,7 @@
 The same code runs twice at most: first with no algebra, and again in a checker process if it turns out to need some.
 """
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -25,8 +26,11 @@ _ASKED = re.compile(
     r"\b(?i:simplify|evaluate|compute|calculate|expand|factor|express|find|what is|value of|denominator(?: of)?)"
     rf"(?: the (?:following )?expression)?:?\s+({MATHS_SPAN}|[\d(][-+*/^×\d(). ]{{2,200}}(?=\?|\Z))"
 )
+_FORMULA = re.compile(rf"{MATHS_SPAN}|(?<!\S)(?:[\d(^]|[a-z](?![a-z]))(?:[-+*/^=\d() ]|\.\d|[a-z](?![a-z]))*+")
+_MAX_QUOTED = 100
 _BASE = re.compile(r"-?\d[\dA-Fa-f.]*_\{?\d+\}?")
 """A numeral with its base, which algebra would drop."""
+_CLOCK = re.compile(r"([0-2]?\d):([0-5]\d)")
 _SET_SYNTAX = re.compile(r"\\(?:setminus|backslash|cap|mathbb)\b")
 
 
@@ -46,12 +50,23 @@ def matches(gold: str, answer: str, algebra: Algebra = _no_algebra) -> bool:
 
 
 def repeats_question(question: str, gold: str, answer: str) -> bool:
-    """Whether the answer is just the expression that was to be worked out, which is equal to the reference for free."""
-    for asked in _ASKED.finditer(question):
-        expression, said, wanted = (_squeezed(normalise(text).rstrip("?")) for text in (asked[1], answer, gold))
-        if said == expression != wanted:
-            return True
-    return False
+    """Whether the answer is just what was to be worked out or solved, which is equal to the reference for free."""
+    asked = _ASKED.findall(question)
+    if "=" in answer and len(answer) < _MAX_QUOTED and read(normalise(answer)).kind == "relation":
+        asked += _FORMULA.findall(question)
+    return bool(asked) and _plain(answer) in set(map(_plain, asked)) - {_plain(gold)}
+
+
+def without_asked_name(question: str, answer: str) -> str:
+    """`5` for `x^2 = 5`, if the question speaks of `x^2` by itself. Otherwise that is an equation left unsolved."""
+    name, equals, value = answer.strip("$").partition("=")
+    if not equals or len(answer) > _MAX_QUOTED or read(normalise(answer)).kind != "relation":
+        return answer
+    return value if _plain(name) in map(_plain, _FORMULA.findall(question)) else answer
+
+
+def _plain(text: str) -> str:
+    return _squeezed(normalise(text).rstrip("?= "))
 
 
 def _squeezed(text: str) -> str:
@@ -175,11 +190,11 @@ class _Comparison:
     def quantities(self, gold: Form, answer: Form) -> bool:
         a, b = gold.text, answer.text
         if "%" in gold.unit and not answer.unit:
-            return self.values(a, b) or self.values(rf"\frac{{{a}}}{{100}}", b)
+            return self.values(a, b) or self.values(a, rf"({b})\cdot 100")
         if "%" in answer.unit and not gold.unit:
             # A reference below 1 is a proportion: 0.4 is 40%, and not 0.4%.
             proportion = (number := evaluate(a)) is not None and 0 < abs(number.value) < 1
-            return self.values(a, rf"\frac{{{b}}}{{100}}") or (not proportion and self.values(a, b))
+            return self.values(rf"({a})\cdot 100", b) or (not proportion and self.values(a, b))
         if "deg" in gold.unit and "deg" not in answer.unit and r"\pi" in b:
             return self.values(rf"({a})\cdot \frac{{\pi}}{{180}}", b)
         if "deg" in answer.unit and "deg" not in gold.unit and r"\pi" in a:
@@ -191,6 +206,8 @@ class _Comparison:
             return True
         if all(bases := [_BASE.fullmatch(_squeezed(text)) for text in (gold, answer)]):
             return len({base[0].replace("{", "").replace("}", "").upper() for base in bases if base}) == 1
+        if (clock := _CLOCK.fullmatch(gold)) and math.gcd(*map(int, clock.groups())) != 1:
+            return gold.lstrip("0") == answer.lstrip("0")  # As a ratio, 10:30 would have been given as 1:3.
         if _is_prose(gold) or _is_prose(answer):
             # "abc" may be a product, but only against something that is plainly maths. Anagrams are not equal.
             if _is_prose(gold) and _is_prose(answer):

@@ -8,6 +8,7 @@ import re
 from itertools import pairwise
 
 from workings.rewards.claims import (
+    CONCLUSION,
     DOUBT,
     MATHS_SPAN,
     NoAnswer,
@@ -17,14 +18,15 @@ from workings.rewards.claims import (
     closing_sentences,
     visible,
 )
-from workings.rewards.maths.units import COUNTS, SCALES
+from workings.rewards.maths.units import KNOWN, split_unit
+from workings.rewards.numerals import PARTS, SCALES, SMALL, in_digits
 
 _PROSE_WORD = re.compile(
-    r"(?<![\\A-Za-z])(?!(?:sqrt|sin|cos|tan|log|exp|and|inf)\b)(?:[A-Za-z]{3,}|is|be|of|to|so|I)\b"
+    r"(?<![\\A-Za-z])(?!(?:sqrt|sin|cos|tan|log|exp|and|inf)\b)(?:[A-Za-z]{3,}|is|be|of|to|so|So|It|He|We|I)\b"
 )
 _TEXT_GROUP = re.compile(r"\\(?:text\w*|mbox|mathrm|begin|end|operatorname)\s*\{[^{}]*\}")
 _ATOM = (
-    r"(?:\\?[$€£])?(?:\d|\.\d|[√π½¼¾]|\\[a-z]+|sqrt(?=\())"
+    r"(?:\\?[$€£¥₹])?(?:\d|\.\d|[√π½¼¾]|\\[a-z]+|sqrt(?=\())"
     r"(?:[\w^√π°%{}\\²³½¼¾]|/(?=[\w\\(√])|[.,:](?=\d)|(?<=\de)-|\([^()\s]*\))*+"
 )
 _VALUE = re.compile(
@@ -37,26 +39,35 @@ _JOINER = re.compile(
     r"|[\s,;/•*-]*(?:(?:and|then) *)?(?:\w ?= ?)?"
 )
 _ASSERTED = re.compile(
-    r"(?:\b(?:is|are|was|were|be|equals?|equal to|total of|gives?|get)\b|[=≈:])"
+    r"(?:\b(?:is|are|was|were|be|equals?|equal to|total of|gives?|get)\b|\b[Ii]t's|[=≈:])"
     r"(?: (?:approximately|about|exactly|indeed|therefore|thus|just|only|still))?[\s:]*\Z"
 )
 _COMPUTED = re.compile(r"=[^=]*(?:\d|π|\\pi)[^=]*\Z")
-_CONCLUDED = re.compile(r"(?:So|Thus|Therefore|Hence),? ")
 _CIRCUMSTANCE = re.compile(
     r"\b(?:in|for|after|over|per|each|every|on|at|from|with|within|during|among|across|all|the|of|if|by|than|into)"
-    r"(?<!total of) \Z",
+    r"(?<!total of)(?:(?<=from|..by) [a-z]+ing)? \Z",
     re.I,
 )
+_OPERATOR = r"(?:times|plus|minus|divided by|multiplied by|to the power of)"
 _DENIED = re.compile(
-    r"(?:\bnot|n't|\bnever|\b(?:more|less|greater|fewer|larger|smaller) than|\bbetween|[<>≠])(?: be| equal to)? ?\Z"
+    r"(?:\bnot|n't|\bnever|\b(?:more|less|greater|fewer|larger|smaller) than|\bbetween|[<>≠]"
+    rf"|\b(?:half|root|square|cube) of|\btwice|\d {_OPERATOR})(?: be| equal to)? ?\Z"
 )
 _QUALIFIED = re.compile(
-    r" ?(?:or (?:more|less|fewer|so)|and a half|squared|cubed|factorial|is (?:wrong|incorrect|not))\b"
+    rf" ?(?:or (?:more|less|fewer|so|{SMALL})|and a half|squared|cubed|factorial|is (?:wrong|incorrect|not)"
+    rf"|(?:{'|'.join(PARTS[1:])})s|{_OPERATOR} \d+|[a-z]+(?: and|,)? \d+ (?:minutes|seconds|inches|cents|ounces))\b"
 )
 _CASES = re.compile(r"\b(?:or|otherwise|depending)\b|\bif\b.*\bif\b")
-_ASIDE = re.compile(r"<<[^<>]*>>|(?<![\w)])\*\*|\*\*(?![\d(])|```(?s:.*?)(?:```|\Z)")
+_ASIDE = re.compile(r"<<[^<>]*>>|(?<![\w)])\*\*|\*\*(?![\d(])|```(?s:.*?)(?:```|\Z)|[`\"“”]")
+_OPENING = re.compile(r"(-?\$?\d(?:[\d,./]*\d)?%?)[ \r]*\n\s*[A-Z][a-z]")
+_SUPPORT = re.compile(
+    r"(?<!and)(?<!but)(?<!,),? (?:since|because) [^,]{1,200}\Z|, which is \S+ (?:more|less|fewer) than.*"
+    r"| \(\$?\d[^()\\]{0,60} [a-z]{2}[^()\\]{0,60}\)|: \d+ [a-z]+ [^=]{0,100}and \d[^=]{0,100}\Z"
+    r"|,? or (?:about|approximately|roughly) \S+\Z"
+)
+"""A reason, a breakdown or a rounding that follows the value."""
 _SIGN_OFF = re.compile(r"\b(?:hope|let me know|feel free|happy to help)\b", re.I)
-_UNIT = re.compile(r" ((?:square |cubic )?[A-Za-z]+(?:\^?[23²³]|/[a-z]+| per [a-z]+)?)[ !]*\Z")
+_UNIT = re.compile(r" ((?:square |cubic )?[A-Za-z]+(?:\^?[23²³]|/[a-z]+| per [a-z]+)?)(?:(?P<last>[ !]*\Z)|[,;]| \()")
 
 
 def extract_answer(message: str | None) -> str | None:
@@ -93,9 +104,6 @@ def _stated(statement: str) -> str | None:
     if is_bare(statement):
         statement = re.sub(MATHS_SPAN, lambda span: span[0].replace("\n", " "), statement)
         return re.sub(r"(?:\A|\s*\n)\s*(?:[-*•] )?", ", ", statement).removeprefix(", ")
-    first, _, rest = statement.partition(" ")
-    if first.lower() in COUNTS and not re.search(r"\d", rest):
-        return f"{COUNTS[first.lower()]} {rest}".strip()
     return _in_sentence(statement, stated=True)
 
 
@@ -111,10 +119,14 @@ def _unmarked(text: str) -> list[str | None]:
     if len(text) < 1000 and is_bare(text) and not re.search(r"\. ", text):
         return [_stated(text)]
     sentences = [sentence for sentence in closing_sentences(text) if not _SIGN_OFF.search(sentence)]
+    if sentences and text.endswith(f"{sentences[-1]}?"):
+        sentences.pop()
     if len(sentences) > 1 and _is_comment(sentences[-1]):
         sentences.pop()
     if not sentences or any(map(DOUBT.search, sentences[-2:])):
         raise NoAnswer("the message does not commit to an answer")
+    if (opening := _OPENING.match(text)) and not CONCLUSION.match(sentences[-1]) and "=" not in sentences[-1]:
+        return [opening[1]]  # The answer on a line of its own, and then the reasons.
     if answer := _in_sentence(sentences[-1]):
         return [*_parallel(sentences), answer]
     if len(sentences) == 1 and not re.search(r"\d", text):
@@ -124,7 +136,7 @@ def _unmarked(text: str) -> list[str | None]:
 
 def _is_comment(sentence: str) -> bool:
     """Whether a sentence only remarks on the one before: "This holds for all n > 4"."""
-    if not re.match(r"(?:This|These) (?!.*\b(?:not|wrong|incorrect)\b)", sentence) or DOUBT.search(sentence):
+    if not re.match(r"(?:This|These|That)\b(?!.*\b(?:not|wrong|incorrect)\b)", sentence) or DOUBT.search(sentence):
         return False
     return all(re.search(r"[<>≤≥]|\\[lg]e", value[0]) for run in _runs(sentence) for value in run)
 
@@ -140,6 +152,9 @@ def _parallel(sentences: list[str]) -> list[str | None]:
 
 def _in_sentence(sentence: str, *, stated: bool = False) -> str | None:
     """The one value, or run of joined values, that a sentence asserts."""
+    sentence = sentence if re.search(r"\d", sentence) else in_digits(sentence)
+    if (support := _SUPPORT.search(sentence)) and not DOUBT.search(sentence) and _runs(sentence[: support.start()]):
+        sentence = sentence[: support.start()] + sentence[support.end() :]
     runs = _runs(sentence)
     lead_ins = [sentence[max(0, run[0].start() - 40) : run[0].start()] for run in runs]
     asserted = [
@@ -147,7 +162,7 @@ def _in_sentence(sentence: str, *, stated: bool = False) -> str | None:
         for i, lead_in in enumerate(lead_ins)
         if _ASSERTED.search(lead_in) or (stated and not lead_in) or _COMPUTED.search(runs[i][-1][0])
     ]
-    if not asserted and runs and _CONCLUDED.fullmatch(lead_ins[0]):
+    if not asserted and runs and CONCLUSION.fullmatch(lead_ins[0]):
         asserted = [0]
     central = [i for i, lead_in in enumerate(lead_ins) if not _CIRCUMSTANCE.search(lead_in)]
     candidates = asserted or central or list(range(len(runs)))
@@ -159,8 +174,16 @@ def _in_sentence(sentence: str, *, stated: bool = False) -> str | None:
     run, rest = runs[chosen], sentence[runs[chosen][-1].end() :]
     if _DENIED.search(lead_ins[chosen]) or _QUALIFIED.match(rest):
         return None
-    unit = _UNIT.match(rest) if stated else None
-    return ", ".join(map(_spelt, run)) + (rf" \text{{ {unit[1]}}}" if unit else "")
+    return ", ".join(map(_spelt, run)) + _unit(rest, stated)
+
+
+def _unit(rest: str, stated: bool) -> str:
+    """A measure that follows the value, or any last word of a stated answer."""
+    if not (found := _UNIT.match(rest)):
+        return ""
+    unit = rf" \text{{ {found[1]}}}"
+    is_last = stated and found["last"] is not None
+    return unit if is_last or KNOWN.intersection(split_unit(f"1{unit}")[1]) else ""
 
 
 def _runs(sentence: str) -> list[list[re.Match[str]]]:

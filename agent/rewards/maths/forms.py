@@ -6,7 +6,8 @@ from typing import Literal
 
 from workings.rewards.maths.latex import is_enclosed, split, without_text
 from workings.rewards.maths.numbers import GROUPED, evaluate, plain_numerals
-from workings.rewards.maths.units import COUNTS, split_unit
+from workings.rewards.maths.units import split_unit
+from workings.rewards.numerals import in_digits
 
 Kind = Literal["value", "relation", "list", "set", "brackets", "union", "matrix"]
 
@@ -25,6 +26,9 @@ _FOR_ALL = re.compile(
 _SET_BUILDER = re.compile(rf"{_VARIABLE.pattern} ?(?:\\in ?\\mathbb\{{R\}} ?)?(?:\||:|\\mid\b)(.+)")
 _PLUS_MINUS = re.compile(r"\\(pm|mp)(?![a-z])")
 _ROUGHLY = re.compile(r"\A(?:\\text\{ ?)?(?:approximately|about|exactly) ?\}? ?")
+_ARITHMETIC = r"(?:[-+*/^{}\d. ]|\\(?:frac|sqrt|cdot)\b)"
+_UNSOLVED = re.compile(rf"(?![a-z]\Z){_ARITHMETIC}*+([a-z])(?:{_ARITHMETIC}|\1)*+")
+"""Arithmetic on one unknown, such as `2x` or `x^2`."""
 _INFINITY = r"\infty"
 
 
@@ -46,6 +50,7 @@ def read(text: str, *, bracketed: bool = False) -> Form:
     text = _FOR_ALL.sub("", text).strip() or text
     if text.startswith(r"\text{") and is_enclosed(text[5:]):
         text = text[6:-1].strip()
+    text = in_digits(text)
     if len(parts := _listed(text, bracketed)) > 1:
         return _list(text, [read(part) for part in parts])
     if len(parts := split(text, _CUP)[::2]) > 1:
@@ -121,7 +126,7 @@ def _inequality(text: str, sides: list[str]) -> Form:
 
 
 def _equation(text: str, sides: list[str]) -> Form:
-    """`x = 6`, `a + b = 6` and `2 + 4 = 6` give 6 a name. `2x + 5 = 6` and `x - y = 0` are equations."""
+    """`x = 6`, `a + b = 6` and `2 + 4 = 6` give 6 a name. `2x = 6` and `x - y = 0` are equations."""
     if not sides[0]:
         return read(text[len(sides[1]) :].strip())
     if sides[-2] == r"\approx" and (len(sides) > 3 or re.search(r"\d|\\pi", sides[0])):
@@ -132,6 +137,8 @@ def _equation(text: str, sides: list[str]) -> Form:
     terms = split(name, re.compile(r"(?<=.)[-+]"))[::2]
     has_unknown = re.search(r"(?<![\\a-z])[a-z]", name)
     if has_unknown and len(terms) > 1 and (sides[-1] == "0" or any(term.isdigit() for term in terms)):
+        return Form("relation", text)
+    if len(sides) == 3 and _UNSOLVED.fullmatch(sides[0]) and not re.search(r"(?<![\\a-z])[a-z]", sides[-1]):
         return Form("relation", text)
     return replace(read(sides[-1]), name=name)
 
@@ -180,4 +187,4 @@ def _value(text: str) -> Form:
     if _PLUS_MINUS.search(text):
         return _both_signs(text)
     value, unit = split_unit(_ROUGHLY.sub("", text))
-    return Form("value", plain_numerals(str(COUNTS.get(value.lower(), value))), unit=unit)
+    return Form("value", plain_numerals(value), unit=unit)

@@ -5,6 +5,7 @@ Roots and pi give a close approximation, which can show that two values differ b
 
 import math
 import re
+import zlib
 from dataclasses import dataclass
 from decimal import Context, Decimal
 from fractions import Fraction
@@ -50,9 +51,12 @@ def plain_numerals(text: str) -> str:
     return _MIXED.sub(lambda m: rf"({m[1]}+\frac{{{m[2] or m[4]}}}{{{m[3] or m[5]}}})", text)
 
 
-def evaluate(text: str) -> Number | None:
-    """The value of constant arithmetic, or `None` for anything else. May raise `TooLarge`."""
-    reader = _Reader(text)
+def evaluate(text: str, *, unknowns: bool = False) -> Number | None:
+    """The value of arithmetic, or `None` for anything else. May raise `TooLarge`.
+
+    With `unknowns`, each letter stands for an arbitrary number, which is always the same.
+    """
+    reader = _Reader(text, unknowns)
     try:
         value = reader.sum()
     except (_NotArithmetic, ArithmeticError, RecursionError):
@@ -76,9 +80,11 @@ def rounds_to(number: Number, decimal: str, least_digits: int) -> bool:
 class _Reader:
     """Recursive descent over the tokens, which are kept in reverse."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, unknowns: bool) -> None:
         self.tokens = _TOKEN.findall(text)[::-1]
         self.exact = True
+        self.letters = set(filter(str.isalpha, self.tokens)) if unknowns else set()
+        self.factors = {"(", r"\sqrt", r"\pi", r"\frac", *self.letters}
 
     def take(self, *wanted: str) -> str | None:
         return str(self.tokens.pop()) if self.tokens and self.tokens[-1] in wanted else None
@@ -94,7 +100,7 @@ class _Reader:
         while True:
             if self.take("/", r"\div"):
                 value /= self.signed()
-            elif self.take("*", r"\cdot") or (self.tokens and self.tokens[-1] in ("(", r"\sqrt", r"\pi", r"\frac")):
+            elif self.take("*", r"\cdot") or (self.tokens and self.tokens[-1] in self.factors):
                 value *= self.signed()
             else:
                 return value
@@ -124,6 +130,8 @@ class _Reader:
         if token == r"\pi":
             self.exact = False
             return _PI
+        if token in self.letters:
+            return Fraction(2**32 + zlib.crc32(token.encode()), 2**32 + 15)
         raise _NotArithmetic
 
     def until(self, closer: str) -> Fraction:

@@ -5,13 +5,7 @@
 import re
 
 from workings.rewards.maths.latex import without_text
-
-_ONES = "zero one two three four five six seven eight nine".split()
-_TEENS = "ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen".split()
-_TENS = "twenty thirty forty fifty sixty seventy eighty ninety".split()
-_TWENTY_ON = [f"{ten}-{one}".removesuffix("-zero") for ten in _TENS for one in _ONES]
-COUNTS = {word: count for count, word in enumerate(_ONES + _TEENS + _TWENTY_ON)}
-SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
+from workings.rewards.numerals import COUNTS, PARTS, SCALES
 
 _SPELLINGS = {
     spelling: names.split()[0]
@@ -19,7 +13,7 @@ _SPELLINGS = {
         "mm millimeter millimetre,cm centimeter centimetre,m meter metre,km kilometer kilometre,in inch inche,"
         "ft foot feet,yd yard,mi mile,mg milligram,g gram,kg kilogram,lb pound,oz ounce,ml milliliter millilitre,"
         "l liter litre,gal gallon,s sec second,min minute,h hr hour,day,week,month,yr year,deg degree,rad radian,"
-        "% percent,usd dollar,cent,eur euro,gbp,c celsius,f fahrenheit,mph,kph kmh,"
+        "% percent,usd dollar,cent,eur euro,gbp,yen,rupee,c celsius,f fahrenheit,mph,kph kmh,"
         "am,pm,/ per,2 square sq squared,3 cubic cubed"
     ).split(",")
     for spelling in names.split()
@@ -27,16 +21,17 @@ _SPELLINGS = {
 KNOWN = frozenset(_SPELLINGS.values())
 _WORDS = "|".join(name for name in _SPELLINGS if len(name) > 2)
 _COMPOUNDS = {"mph": ["mi", "/", "h"], "kph": ["km", "/", "h"]}
-_MONEY = {"¤": "usd", "€": "eur", "£": "gbp"}
+_MONEY = {"¤": "usd", "€": "eur", "£": "gbp", "¥": "yen", "₹": "rupee"}
+_SHORT_SCALES = {"k": "thousand", "K": "thousand", "M": "million", "B": "billion"}
 _QUALIFIERS = frozenset(
     "or and not no nor but if unless maybe perhaps possibly either otherwise wrong incorrect false than least most over"
-    " under above below plu minu negative half halve third quarter fourth fifth tenth hundredth thousandth factorial"
-    " root twice double doubled mod modulo pi sqrt".split()
-) | frozenset(COUNTS | SCALES)
+    " under above below plu minu negative quarter factorial root twice double doubled mod modulo pi sqrt".split()
+).union(COUNTS, SCALES, PARTS)
 _UNIT = re.compile(
     rf"(?:\^\\circ|%|(?<=\d)(?:st|nd|rd|th|[ckm]m|kg|/(?:{_WORDS})s?)\b|\^\{{\\text\{{(?:st|nd|rd|th)\}}\}}"
     r"|\\text\{[^{}\d]*(?:\^\{\d\})?\}"
-    rf"|(?<=[\d}})] )(?:[A-Za-z]{{3,}}|[ckm]m|[km]g|m[lL]|ft|lb|oz|hr|sq|in|[mgL](?=\Z|/[a-z])|m(?=\^\{{[23]\}}\Z)))"
+    rf"|(?<=[\d}})] )(?:[A-Za-z]{{3,}}|[ckm]m|[km]g|m[lL]|ft|lb|oz|hr|sq|in|[mgL](?=\Z|/[a-z])|m(?=\^\{{[23]\}}\Z))"
+    r"|(?<=\d )[kM]?(?:[NJWV]|Pa|Hz)\Z)"
     rf"(?:\\text\{{[^{{}}\d]*\}}|\^\{{-?\d\}}|\\cdot|[A-Za-z /.()-]){{0,60}}+\Z"
 )
 _SCALE = re.compile(rf"\s*(?:\\text\{{\s*)?\b({'|'.join(SCALES)})s?\b(\}}?)", re.I)
@@ -45,8 +40,9 @@ _SCALE = re.compile(rf"\s*(?:\\text\{{\s*)?\b({'|'.join(SCALES)})s?\b(\}}?)", re
 def split_unit(text: str) -> tuple[str, tuple[str, ...]]:
     """The value, and its unit as sorted standard words: `4 \\text{ square feet}` gives `4` and `("2", "ft")`."""
     unit = []
-    if money := re.match(r"(-?) ?([¤€£]) ?", text):
-        text, unit = money[1] + text[money.end() :], [_MONEY[money[2]]]
+    if money := re.search(r"\A(-?) ?([¤€£¥₹]) ?|(?<=\d) ?([€£¥₹])\Z", text):
+        text, unit = text[: money.start()] + (money[1] or "") + text[money.end() :], [_MONEY[money[2] or money[3]]]
+        text = re.sub(r"(?<=\d)[kKMB]\Z", lambda short: f" {_SHORT_SCALES[short[0]]}", text)
     if (scale := _SCALE.search(text)) and scale.start():
         reopened = r"\text{" if "{" in scale[0] and not scale[2] else ""
         rest = f"({text[: scale.start()]})\\cdot {SCALES[scale[1].lower()]} {reopened}{text[scale.end() :].strip()}"
@@ -68,6 +64,8 @@ def split_unit(text: str) -> tuple[str, tuple[str, ...]]:
 def units_agree(first: tuple[str, ...], second: tuple[str, ...]) -> bool:
     """Measures must be the same, and "apples" agrees with "red apples". A missing unit agrees with any."""
     a, b = set(first), set(second)
+    if any(money == {name} and {name, "/"} <= rate for name in _MONEY.values() for money, rate in ((a, b), (b, a))):
+        return True  # What she earns each day is $18, or 18 dollars per day.
     if a & KNOWN and b & KNOWN:
         return a & KNOWN == b & KNOWN or ("unit" in a | b and a & {"2", "3"} == b & {"2", "3"})
     return a <= b or b <= a or "unit" in a | b

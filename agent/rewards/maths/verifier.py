@@ -4,15 +4,16 @@ import os
 import re
 
 from workings.errors import InfrastructureError, UsageError
-from workings.rewards.base import Score
+from workings.rewards.base import BaseVerifier, Score
 from workings.rewards.claims import MAX_LENGTH, NoAnswer, boxes, closing_brace
-from workings.rewards.maths.compare import NeedsAlgebra, matches, repeats_question
+from workings.rewards.maths.compare import NeedsAlgebra, matches, repeats_question, without_asked_name
 from workings.rewards.maths.extract import is_bare, stated_answer
 from workings.rewards.maths.latex import depths, normalise
 from workings.rewards.maths.numbers import TooLarge
 from workings.rewards.maths.pool import CheckerPool
-from workings.rewards.maths.units import KNOWN, SCALES, split_unit
-from workings.rewards.text import golds, words
+from workings.rewards.maths.units import KNOWN, split_unit
+from workings.rewards.numerals import SCALES
+from workings.rewards.text import golds
 from workings.task import Task
 from workings.trace import Trajectory
 
@@ -30,7 +31,7 @@ _UNFINISHED = re.compile(
 )
 
 
-class MathVerifier:
+class MathVerifier(BaseVerifier):
     """`time_limit` is in seconds of processor time for one comparison. `processes` is the most that run at once."""
 
     def __init__(self, *, time_limit: float = 5.0, processes: int | None = None) -> None:
@@ -53,19 +54,14 @@ class MathVerifier:
             return Score.of(False, None, str(why))
         try:
             for reference in references:
-                if (outcome := await self._compare(reference, answer)) == "same":
+                said = answer if "=" in reference else without_asked_name(task.question, answer)
+                if (outcome := await self._compare(reference, said)) == "same":
                     break
         except InfrastructureError as error:
             return Score.unscored(str(error), answer)
         if outcome == "same" and repeats_question(task.question, reference, answer):
             return Score.of(False, answer, "only repeats the question")
         return Score.of(outcome == "same", answer, _REASONS[outcome])
-
-    async def equivalent(self, a: str, b: str) -> bool:
-        """Whether two extracted answers are one. Raises `InfrastructureError` if the checker fails."""
-        if words(a) == words(b) != [] and not (looks_like_maths(a) or looks_like_maths(b)):
-            return True
-        return a == b or await self._compare(a, b) == "same" == await self._compare(b, a)
 
     async def aclose(self) -> None:
         await self._pool.aclose()
@@ -88,7 +84,7 @@ def looks_like_maths(gold: str) -> bool:
         return True
     if re.fullmatch(r"[f-z]|-[a-z]|[a-z]!|\|[a-z]\|", gold):  # A bare letter from a to e may be an option.
         return True
-    if re.fullmatch(r"\d+(?:[-/.]\d+){2,}|\d{4}(?:[-–]\d{2,4}|s)", gold):
+    if re.fullmatch(r"\d+(?:[-/.]\d+){2,}|\d+[-–]\d+|\d{4}s", gold):  # A date, a score, a range or a decade.
         return False
     value, unit = split_unit(normalise(gold))
     if not set(unit) <= KNOWN | {"unit"}:
@@ -112,6 +108,7 @@ def _references(task: Task) -> list[str]:
     for gold, reference in zip(task.key.gold, references, strict=True):
         plain = normalise(reference) if len(reference) <= MAX_LENGTH else ""
         balanced = closing_brace(plain + "}", 0) == len(plain)
-        if not balanced or not re.search(r"[^\W_]", plain) or _UNFINISHED.search(plain) or plain.lower() == "nan":
+        whole = balanced and re.search(r"[^\W_]", plain) and not _UNFINISHED.search(plain) and plain.lower() != "nan"
+        if not whole and plain not in ("<", ">", "="):
             raise UsageError(f"The reference answer cannot be read as maths: {gold[-80:]!r}")
     return references

@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import pytest
 
-from support.answers import scored, task_of
+from support.answers import answered, scored, task_of
 from workings.errors import UsageError
+from workings.rewards import Grader
 from workings.rewards.choice import ChoiceVerifier
 
 CHOICES = ["Mercury", "Venus", "A gas giant", "Vitamin D"]
@@ -17,6 +20,16 @@ async def rewarded(message):
         ("B", "B"),
         ("B", "(b)"),
         ("B", "B. Venus"),
+        ("B", "[B]"),
+        ("B", "Answer: 'B'"),
+        ("B", "Correct option: B"),
+        ("B", '{"answer": "B"}'),
+        ("B", "I think it's B."),
+        ("B", "Venus is the hottest planet."),
+        ("B", "**B) Venus** is the hottest."),
+        ("B", "The hottest is Venus (option B)."),
+        ("B", "The answer is Venus, not Mercury."),
+        ("B", "A is too small. C and D are too far. So B."),
         ("B", "venus"),
         ("B", "**Answer: B**"),
         ("B", "Answer: Venus"),
@@ -49,6 +62,12 @@ async def test_one_option_is_chosen(letter, message):
         "The answer is not B.",
         "Answer: E",
         "A or B",
+        "-B",
+        "C++",
+        "Venus is not the hottest.",
+        "Venus can be ruled out.",
+        "Mercury is hotter than Venus.",
+        "Answer: Venus (A)",
         "A B C D",
         "ABCD",
         "A\nB\nC\nD",
@@ -77,6 +96,18 @@ async def test_hedges_and_silence_earn_nothing(message):
 async def test_the_reference_may_be_an_options_text_and_the_options_may_be_unknown():
     assert (await scored(ChoiceVerifier(), "venus", "Answer: B", CHOICES)).reward == 1
     assert (await scored(ChoiceVerifier(), "(B)", "Answer: B")).reward == 1
+
+
+async def test_an_option_is_found_by_its_value():
+    assert (await scored(ChoiceVerifier(), "B", r"\boxed{0.5}", ["2", r"$\frac{1}{2}$"])).reward == 1
+
+
+@pytest.mark.parametrize("question", ["Hottest?\nA. Mercury\nB. Venus", "Hottest? (A) Mercury (B) Venus"])
+async def test_a_lettered_reference_needs_no_column_of_options(question):
+    task, grader = replace(task_of("B"), messages=({"role": "user", "content": question},)), Grader()
+    scores = [await grader.score(task, answered(f"The answer is {said}.")) for said in ("B) Venus", "Venus", "Mercury")]
+    assert [score.reward for score in scores] == [1, 1, 0]
+    assert "letter" in grader.instruction(task) and "letter" not in grader.instruction(task_of("B"))
 
 
 @pytest.mark.parametrize("gold", ["E", "Mars", ""])

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from support.answers import answered, scored, task_of
@@ -12,12 +14,23 @@ RIGHT = [
     ("Paris", "Answer: London. Wait, that is wrong.\nAnswer: Paris"),
     ("Paris", r"\boxed{\text{Paris}}"),
     ("Paris", "<answer>Paris</answer>"),
+    ("Paris", '{"answer": "Paris"}'),
+    ("Paris", "The answer is Paris, the capital of France [1]."),
+    ("Paris", "The capital is Paris. It lies on the Seine."),
+    ("Mercury (planet)", "Answer: Mercury (planet)"),
+    ("Mary Shelley", "It was written by Mary Shelley (1797-1851)."),
+    ("Mary Shelley", "**Mary Shelley** wrote it."),
+    ("March 15, 1990", "Answer: 15th of March 1990"),
+    ("two goals", "Answer: 2 goals"),
+    ("yes", "Both are directors, so yes."),
     ("The Beatles", "Answer: Beatles"),
     ("São Paulo", "Answer: Sao Paulo"),
     ("J. K. Rowling", "Answer: J. K. Rowling"),
     ("J. K. Rowling", "Answer: J.K. Rowling"),
     ("Malcolm X", "The answer is Malcolm X. He was born in Omaha."),
     ("St. Louis", "Answer: St. Louis"),
+    ("Symphony No. 5", "Answer: Symphony No. 5"),
+    ("Mrs. Doubtfire", "Answer: Mrs. Doubtfire"),
     ("U.S.", "Answer: US"),
     ("Trick or Treat", "Answer: Trick or Treat"),
     ("Love Is Blind", "Love Is Blind"),
@@ -42,6 +55,11 @@ WRONG = [
     ("1999", "Answer: 1998 1999"),
     ("yes", "Answer: yes no"),
     ("yes", "Yes, or no."),
+    ("Paris", "Answer: Paris (or London)"),
+    ("Paris", "**Paris** is not the capital."),
+    ("Paris", "The capital is Paris. This is wrong."),
+    ("B", "Answer: -B"),
+    ("A-", "Answer: A"),
     ("C++", "Answer: C"),
     ("-5", "Answer: 5"),
     ("1.5", "Answer: 15"),
@@ -61,6 +79,12 @@ async def test_right(gold, message, f1):
 async def test_wrong_answers_and_hedges_earn_nothing(gold, message, f1):
     score = await scored(ShortAnswerVerifier(f1=f1), gold, message)
     assert (score.verdict, score.reward) == ("wrong", 0), score
+
+
+async def test_the_answer_is_the_part_of_a_sentence_that_the_question_did_not_say():
+    task = replace(task_of("Paris"), messages=({"role": "user", "content": "What is the capital of France?"},))
+    said = ["Paris is the capital of France.", "The capital of **France** is Paris.", "Paris is far from the capital."]
+    assert [(await ShortAnswerVerifier().score(task, answered(each))).reward for each in said] == [1, 1, 0]
 
 
 async def test_f1_pays_for_part_of_the_best_reference():

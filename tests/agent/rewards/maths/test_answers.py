@@ -1,17 +1,13 @@
 import asyncio
 import json
 from dataclasses import replace
-from fractions import Fraction
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from support.answers import answered, scored, task_of
 from workings.errors import UsageError
-from workings.rewards.maths import MathVerifier, extract_answer, looks_like_maths
-from workings.rewards.maths.compare import NeedsAlgebra, matches
+from workings.rewards.maths import MathVerifier, looks_like_maths
 
 CASES = [json.loads(line) for line in (Path(__file__).parents[3] / "cases/answers.jsonl").read_bytes().splitlines()]
 
@@ -99,6 +95,15 @@ SAME = pairs(r"""
     2^{2022} - 1 ~ 4^{1011} - 1
     2^{100000} ~ 4^{50000}
     15 ~ \$15/hour
+    \$15 ~ 15 \text{ dollars per hour}
+    70000 ~ \$70k
+    120 ~ 120€
+    120 ~ \text{one hundred and twenty}
+    \frac{1}{3} ~ 33.3333\%
+    5 ~ a^2 + b^2 = 5
+    5 ~ f(2) = 5
+    5 ~ 2x = 10 \Rightarrow x = 5
+    < ~ <
     4:30 \text{ p.m.} ~ 4:30 \text{ PM}
 """)
 DIFFERENT = pairs(r"""
@@ -148,6 +153,13 @@ DIFFERENT = pairs(r"""
     12 ~ \boxed{11} \boxed{12}
     12 ~ 12 \text{ for all but 13}
     6 ~ 2x + 5 = 6
+    5 ~ 2x = 5
+    5 ~ x^2 = 5
+    5 ~ -x = 5
+    5 ~ \frac{x}{2} = 5
+    5 ~ 5 \text{ sixths}
+    10:30 ~ 5:15
+    < ~ >
     0 ~ x - y = 0
     x^2 + y^2 = 25 ~ 25
     5 \text{ cm} ~ 5 \text{ cm}^2
@@ -212,9 +224,35 @@ STATED = pairs(r"""
     2, 3 ~ The solutions are x = 2 and x = 3.
     (4, 1) ~ So $x = \boxed{4}$ and $y = \boxed{1}$.
     \text{east} ~ The answer is east.
+    18 ~ {"answer": 18}
+    0.5 ~ ```json<br>{"why": "the answer is not 2", "final_answer": "\\frac{1}{2}"}<br>```
+    18 ~ <final_answer>18</final_answer>
+    18 ~ The answer is `18`.
+    18 ~ 答案是 18。
+    18 ~ It's 18.
+    18 ~ **18**<br><br>She has 9 eggs left and sells each for $2.
+    18 ~ She makes 18 dollars from selling 9 eggs.
+    18 ~ Answer: Janet has 16 eggs. She sells 9.<br>The answer is 18.
+    18 ~ Answer: Janet has 16 eggs. She sells 9. So she makes $18.
+    18 ~ Answer: She makes $18 a day. She sells 9 eggs.
+    7 ~ \boxed{7}. The answer is the sum of the two roots.
+    5 ~ There are five apples.
+    72 ~ She sold 72 clips because 48 / 2 = 24.
+    72 ~ She sold 72 clips, which is 24 more than in April.
+    72 ~ She sold 72 clips (48 in April and 24 in May).
+    72 ~ She sold 72 clips: 48 in April and 24 in May.
+    72 ~ She sold 72 clips.<br>Shall I explain the 3 steps?
+    \frac{5}{36} ~ The answer is 5/36, or about 13.9%.
+    9.8 ~ \boxed{9.8 N}
 """)
 HEDGES = [
     "12 or 13",
+    "What is 12?",
+    '{"answer": 12, "answer": 13}',
+    '{"answer": [12, 13]}',
+    "The answer is half of 12.",
+    "The answer is 12 times 13.",
+    "The answer is 12 hours and 13 minutes.",
     "```python\nprint(3 * 4)\n```",
     "12, 13",
     "The answer is twelve or thirteen.",
@@ -296,12 +334,33 @@ async def test_a_hedge_earns_nothing_whichever_is_right(verifier, message):
 
 @pytest.mark.parametrize(
     ("question", "gold", "echo"),
-    [("Expand $(x+1)^2$.", "x^2+2x+1", "(x + 1)^{2}"), ("What is 17 * 23?", "391", "17*23")],
+    [
+        ("Expand $(x+1)^2$.", "x^2+2x+1", "(x + 1)^{2}"),
+        ("What is 17 * 23?", "391", "17*23"),
+        ("Solve $2x + 1 = 7$.", "x = 3", "2x+1=7"),
+        ("Solve 2x + 1 = 7.", "x = 3", "2x+1=7"),
+    ],
 )
 async def test_copying_the_question_earns_nothing(verifier, question, gold, echo):
     task = replace(task_of(gold), messages=({"role": "user", "content": question},))
     scores = [await verifier.score(task, answered(rf"\boxed{{{answer}}}")) for answer in (gold, echo)]
     assert [score.reason for score in scores] == ["equals the reference", "only repeats the question"]
+
+
+@pytest.mark.parametrize(
+    ("question", "reward"),
+    [("If $x^2 - 1 = 4$, find $x^2$.", 1), ("x^2 - 1 = 4. What is x^2?", 1), ("Solve x^2 = 25.", 0)],
+)
+async def test_an_expression_names_the_answer_only_if_it_was_asked_for(verifier, question, reward):
+    task = replace(task_of("5"), messages=({"role": "user", "content": question},))
+    assert (await verifier.score(task, answered(r"\boxed{x^2 = 5}"))).reward == reward
+
+
+@pytest.mark.parametrize(
+    "message", ["It is 12 inches long, so the length is 12 inches.", "The answer is 12 m, since 3 * 4."]
+)
+async def test_a_measure_in_a_sentence_must_agree(verifier, message):
+    assert [(await scored(verifier, gold, message)).reward for gold in ("12", "12 cm")] == [1, 0]
 
 
 async def test_no_answer_is_wrong(verifier):
@@ -324,18 +383,6 @@ async def test_an_unreadable_reference_is_a_data_error(verifier, gold):
         await scored(verifier, gold, rf"\boxed{{{gold}}}")
 
 
-async def test_votes_are_grouped_without_a_key(verifier):
-    messages = [r"\boxed{\frac12}", "The answer is 0.5.", "It is 2.", "Answer: St. Louis", "st louis", "I do not know."]
-    half, decimal, two, name, lower, nothing = map(extract_answer, messages)
-    assert await verifier.equivalent(half, decimal)
-    assert await verifier.equivalent(name, lower)
-    assert await verifier.equivalent("The Hague", "the hague")
-    assert not await verifier.equivalent(half, two)
-    assert not await verifier.equivalent("x + y", "x - y")
-    assert not await verifier.equivalent(name, "Louis")
-    assert nothing is None
-
-
 def test_references_are_sorted_into_maths_and_text():
     maths = [
         "18",
@@ -354,25 +401,19 @@ def test_references_are_sorted_into_maths_and_text():
         "x",
         "-y",
     ]
-    text = ["Paris", "yes", "Apollo 11", "3 May 1999", "1999-05-03", "R2-D2", "50 Cent Band", "1990s", "C++", "U2", ""]
+    text = [
+        "Paris",
+        "yes",
+        "Apollo 11",
+        "3 May 1999",
+        "1999-05-03",
+        "R2-D2",
+        "50 Cent Band",
+        "1990s",
+        "3-1",
+        "C++",
+        "U2",
+        "",
+    ]
     assert [gold for gold in maths if not looks_like_maths(gold)] == []
     assert [gold for gold in text if looks_like_maths(gold)] == []
-
-
-@given(st.fractions(), st.fractions())
-def test_fractions_match_exactly_when_equal(a: Fraction, b: Fraction):
-    assert matches(str(a), rf"\frac{{{3 * a.numerator}}}{{{3 * a.denominator}}}")
-    assert matches(str(a), str(b)) == (a == b)
-
-
-PIECES = r"1 0 2.5 , ( ) [ ] { } \{ \} ^ _ - / = < ! % $ x e \frac \sqrt \pm "
-PIECES += r"\text{ \cup \binom \boxed{ or ² ٣ million"
-
-
-@given(st.lists(st.sampled_from([*PIECES.split(), " ", "\n", "The answer is "]), max_size=14).map("".join))
-def test_nonsense_never_crashes_or_matches(text):
-    for answer in (text, extract_answer(text) or ""):
-        try:
-            assert not matches("987", answer)
-        except NeedsAlgebra:
-            continue

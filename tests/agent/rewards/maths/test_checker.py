@@ -92,10 +92,14 @@ def test_a_script_with_no_main_guard_works_and_leaves_nothing_when_killed(tmp_pa
     (tmp_path / "sympy.py").write_text("raise ImportError")
     (tmp_path / "script.py").write_text(
         "import asyncio\n"
+        "from workings import Step, Trajectory, Turn\n"
         "from workings.rewards.maths import MathVerifier\n"
-        "verifier = MathVerifier(time_limit=600)\n"
-        "print(asyncio.run(verifier.equivalent('2x', 'x + x')), flush=True)\n"
-        "asyncio.run(verifier.equivalent('x', 'x + 9^{9^{9^{9}}}'))\n"
+        "from workings.task import Key, Task\n"
+        "from workings.trace import StopReason\n"
+        "verifier, task = MathVerifier(time_limit=600), Task('t', (), Key(('2x',)))\n"
+        "for said in ('x + x', 'x + 9^{9^{9^{9}}}'):\n"
+        "    leaf = Step.root([]).child(0, turn=Turn(said, said), stop_reason=StopReason.ANSWER)\n"
+        "    print(asyncio.run(verifier.score(task, Trajectory(leaf))).reward == 1, flush=True)\n"
     )
     with subprocess.Popen([sys.executable, "script.py"], cwd=tmp_path, stdout=subprocess.PIPE) as script:
         first = script.stdout.readline()
