@@ -15,7 +15,6 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 
-from workings.cli.options import Options
 from workings.cli.terminal import plain
 from workings.errors import UsageError
 from workings.runs.audit import Audit, audit_run
@@ -78,6 +77,8 @@ async def _audit(run: Run, replay: bool, tokenizer: str | None, sandbox: Literal
 
 async def _tools(run: Run, sandbox: Literal["docker", "local"] | None, stack: AsyncExitStack) -> list[Tool]:
     """The run's own tools. Of a run that was made from Python, only the built-in ones can be made again."""
+    from workings.cli.options import Options
+
     options = Options.from_run(run) if run.manifest.settings else Options()
     used = run.manifest.facts.get("python", {}).get("sandbox")
     kind = sandbox or ("local" if used == "local" else options.agent.sandbox)

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from workings.cli.options import RewardOptions
+from workings.cli.flags import RewardOptions
 from workings.cli.terminal import printable
 from workings.errors import UsageError
 from workings.rewards.grader import Grader, grading_sandbox

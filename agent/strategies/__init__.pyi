@@ -1,7 +1,7 @@
 from .base import Outcome as Outcome
 from .base import Strategy as Strategy
+from .judge import JudgeScorer as JudgeScorer
 from .models import CheckpointScorer as CheckpointScorer
-from .models import JudgeScorer as JudgeScorer
 from .pooling import PoolingScorer as PoolingScorer
 from .scorer import FunctionScorer as FunctionScorer
 from .scorer import Ratings as Ratings

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from workings.blocking import run_blocking
 from workings.errors import UsageError
@@ -47,10 +47,18 @@ class Strategy(ABC):
     tokens: int | None = None
     """The budget for one question: what is sampled on all branches, and the scorer's tokens."""
 
+    compares_answers: ClassVar[bool] = False
+    """Whether it only compares whole answers, so that one verdict on each is enough from a judge."""
+
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             if type(value) is int and value < 1:
                 raise UsageError(f"A strategy's {name} must be 1 or more, not {value}.")
+
+    @property
+    def breadth(self) -> int:
+        """About how many branches it holds at once."""
+        return 1
 
     @abstractmethod
     async def solve(self, root: Branch) -> Outcome:

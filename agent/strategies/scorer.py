@@ -5,9 +5,10 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, SupportsFloat
+from typing import ClassVar, Literal, Self, SupportsFloat
 
-from workings.errors import InfrastructureError
+from workings.errors import InfrastructureError, UsageError
+from workings.rewards.loading import explain
 from workings.trace import Step, Trajectory
 
 Aggregation = Literal["min", "product", "last"]
@@ -29,6 +30,9 @@ class Ratings:
 class Scorer(ABC):
     """It sees the question and the steps, and never the answer key."""
 
+    costs_tokens: ClassVar[bool] = True
+    """Whether what it reads counts against a budget, as it does for a model."""
+
     @abstractmethod
     async def rates_steps(self) -> bool:
         """Whether it is a PRM. If not, it is only asked about the last step of a finished trajectory."""
@@ -37,12 +41,18 @@ class Scorer(ABC):
     async def rate(self, steps: Sequence[Step]) -> Ratings:
         """Rate the newest steps of one path, each in the light of those before it."""
 
+    def writing_at_most(self, tokens: int) -> Self:
+        """This scorer, held to so many tokens of its own for each step. Most write none."""
+        return self
+
     async def aclose(self) -> None:  # noqa: B027 - most scorers hold nothing
         """Release what the scorer holds."""
 
 
 class FunctionScorer(Scorer):
     """A function, sync or async, from the trajectory so far to a value from 0 to 1 for its last step."""
+
+    costs_tokens = False
 
     def __init__(
         self, function: Callable[[Trajectory], float | Awaitable[float | None] | None], *, steps: bool = True
@@ -56,8 +66,13 @@ class FunctionScorer(Scorer):
     async def rate(self, steps: Sequence[Step]) -> Ratings:
         values = []
         for step in steps:
-            result = self._function(Trajectory(step))
-            value = await result if inspect.isawaitable(result) else result
+            try:
+                result = self._function(Trajectory(step))
+                value = await result if inspect.isawaitable(result) else result
+            except (UsageError, InfrastructureError):
+                raise
+            except Exception as error:
+                raise InfrastructureError(f"The scorer raised {explain(error)}") from error
             if not isinstance(value, SupportsFloat) or not 0 <= float(value) <= 1:
                 raise InfrastructureError(f"The scorer gave {value!r:.80} where a number from 0 to 1 was needed.")
             values.append(float(value))

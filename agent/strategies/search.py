@@ -1,7 +1,7 @@
 """The bookkeeping of one search: its token budget, its values and its live branches.
 
 Strategies only choose which branches to grow. Every fork is closed by the time the search ends, and the root is
-left as it was.
+left as it was. The budget is never passed, and half of it is kept from single steps until there is an answer.
 """
 
 from abc import abstractmethod
@@ -15,7 +15,7 @@ from workings.errors import UsageError
 from workings.strategies.base import Outcome, Strategy
 from workings.strategies.scorer import AGGREGATIONS, Aggregation, Scorer
 from workings.tools.base import Tool
-from workings.trace import Step, StopReason, Trajectory
+from workings.trace import Step, StopReason, Trajectory, sampled_tokens
 
 ANSWERED = (StopReason.ANSWER, StopReason.TOOL_CALLS)
 
@@ -39,13 +39,17 @@ class Search:
         self.exhausted = False
         """Whether the token budget has cut sampling short."""
         self._limit = tokens
+        self._reserve = (tokens or 0) // 2
+        self._answered = False
         self._scorer = scorer
+        self._costly = scorer is not None and scorer.costs_tokens
         self._aggregate = AGGREGATIONS[aggregation]
         self._stepwise = False
         self._open: dict[int, Branch] = {}
         self._forks = 0
         self._leaves = {root.step.id: root.step}
         self._values: dict[str, float] = {}
+        self._unrated: set[str] = set()
         self._counts: dict[str, int] = {}
         self._rollouts: dict[str, str] = {}
 
@@ -69,20 +73,27 @@ class Search:
 
     async def expand(self, parents: Sequence[Branch], width: int) -> list[list[Branch]]:
         """For each parent, the distinct and rated next steps among `width` samples."""
-        grown = await self._grow([parent for _ in range(width) for parent in parents], 1)
+        wanted = [parent for _ in range(width) for parent in parents]
+        grown = await self._grow(wanted, 1)
+        if self.exhausted and self._reserve:
+            # The rest buys an answer from the best path so far, and the search goes on with whatever that leaves.
+            self.exhausted, self._reserve = False, 0
+            await self.complete([max(parents, key=lambda parent: self.rank(parent.step))])
+            if not any(self.value(child.step) for _, child in grown):
+                grown += await self._grow(wanted, 1)
         families = [[child for source, child in grown if source is parent] for parent in parents]
         if not self._stepwise:
             # A scorer of whole answers values a step by where a rollout from it ends.
             for leaf in await self.complete([child for _, child in grown if not child.done]):
-                self._values[self._rollouts[leaf.id]] = self._values[leaf.id]
+                self._values[self._rollouts[leaf.id]] = self.value(leaf)
         return families
 
     def count(self, step: Step) -> int:
         return self._counts.get(step.id, 1)
 
     def value(self, step: Step) -> float:
-        """How good the path to a step looks. One that ended without an answer is worth nothing."""
-        if step.stop_reason and step.stop_reason not in ANSWERED:
+        """How good the path to a step looks. One that gave no answer, or that was too dear to rate, is worth 0."""
+        if (step.stop_reason and step.stop_reason not in ANSWERED) or step.id in self._unrated:
             return 0.0
         values = [self._values[each.id] for each in step.path() if each.id in self._values]
         if not values:
@@ -111,12 +122,11 @@ class Search:
         started, before = 0, self.spent
         while started < len(parents) and not self.exhausted:
             size, share = len(parents), None
-            if self._limit is not None:
-                left = self._limit - self.spent
+            if (left := self._left(steps)) is not None:
                 # The first sample shows what one costs. Then each gets room for twice the mean.
-                size = max(1, left * started // (2 * (self.spent - before) + 1))
-                size = min(size, len(parents) - started)
-                share = left // size // (2 if self._scorer else 1)  # A scorer reads as much as was written.
+                size = min(len(parents) - started, max(1, left * started // (2 * (self.spent - before) + 1)))
+                # A scorer reads as much as was written, but a first answer matters more than its rating.
+                share = left // size // (2 if self._costly and (steps or self._answered) else 1)
                 if share < 1:
                     self.exhausted = True
                     break
@@ -137,8 +147,12 @@ class Search:
                 else:
                     self._counts[twin.step.id] = self.count(twin.step) + 1
                     await self.drop([child])
-            await together(self._rate(step) for step in new)
+            left = self._left(steps)
+            await together(self._rate(step, left and left // len(new)) for step in new)
         return list(grown.values())
+
+    def _left(self, steps: int | None) -> int | None:
+        return None if self._limit is None else self._limit - self.spent - (self._reserve if steps else 0)
 
     async def _sample(self, parent: Branch, key: int, steps: int | None, share: int | None) -> Branch:
         child = await parent.fork(key)
@@ -146,11 +160,13 @@ class Search:
         before = child.trajectory.output_tokens
         await child.advance(steps, tokens=share, paragraphs=self._stepwise or steps is not None)
         self.spent += child.trajectory.output_tokens - before
+        if child.step.stop_reason in ANSWERED:
+            self._answered, self._reserve = True, 0
         if child.done:
             await self.drop([child])
         return child
 
-    async def _rate(self, step: Step) -> None:
+    async def _rate(self, step: Step, room: int | None) -> None:
         if self._scorer is None:
             return
         if step.stop_reason and step.stop_reason not in ANSWERED:
@@ -160,10 +176,18 @@ class Search:
             steps = [each for each in step.path() if each.turn and each.id not in self._values]
         else:
             steps = [step] if step.stop_reason else []
-        if steps:
-            ratings = await self._scorer.rate(steps)
-            self.spent += ratings.tokens
-            self._values.update(zip((each.id for each in steps), ratings.values, strict=True))
+        if not steps:
+            return
+        scorer = self._scorer
+        if room is not None and self._costly:
+            room -= sampled_tokens(steps if self._stepwise else step.reply())
+            if room < 0:
+                self._unrated.add(step.id)
+                return
+            scorer = scorer.writing_at_most(room // len(steps))
+        ratings = await scorer.rate(steps)
+        self.spent += ratings.tokens
+        self._values.update(zip((each.id for each in steps), ratings.values, strict=True))
 
 
 def _content(step: Step) -> object:

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import fields
 from functools import partial
+from inspect import isabstract
 from pathlib import Path
 from typing import Literal
 
@@ -10,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, PositiveInt
 
 from workings.errors import UsageError
 from workings.policies.base import Policy
+from workings.rewards.loading import load
 from workings.strategies.base import Strategy
 from workings.strategies.scorer import Aggregation, FunctionScorer, Scorer
 from workings.strategies.search import Scored
@@ -37,7 +39,8 @@ class StrategySettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     strategy: str = "react"
-    """react, direct, cot, least-to-most, self-consistency, best-of-n, beam, tree-of-thoughts or mcts."""
+    """react, direct, cot, least-to-most, self-consistency, best-of-n, beam, tree-of-thoughts, mcts, or your own
+    as file.py:Class."""
     scorer: str | None = None
     """What guides a search: judge (the policy itself, by default), a checkpoint, file.py:name, or verifier (which uses
     the answer key, for collecting data)."""
@@ -65,9 +68,12 @@ class StrategySettings(BaseModel):
 
     def build(self, policy: Policy, verifier: Verify | None = None) -> Strategy:
         """The strategy. It is given `verifier` only if it is `guided`."""
-        kind = STRATEGIES.get(self.strategy)
-        if kind is None:
-            raise UsageError(f"There is no strategy called {self.strategy!r}. Choose from: {', '.join(STRATEGIES)}.")
+        kind = load(self.strategy) if ":" in self.strategy else STRATEGIES.get(self.strategy)
+        if not (isinstance(kind, type) and issubclass(kind, Strategy)) or isabstract(kind):
+            raise UsageError(
+                f"There is no strategy called {self.strategy!r}. Choose from: {', '.join(STRATEGIES)}, "
+                "or give file.py:Class for a subclass of Strategy that has `solve`."
+            )
         takes = {field.name for field in fields(kind)}
         options = {}
         for flag, value in self.model_dump(exclude={"strategy"}, exclude_none=True).items():
@@ -78,13 +84,13 @@ class StrategySettings(BaseModel):
                 raise UsageError(f"--{flag.replace('_', '-')} does not apply to the {self.strategy} strategy.")
             options[name] = value
         if "scorer" in options or issubclass(kind, Scored):
-            options["scorer"] = self._scorer(policy, verifier)
+            options["scorer"] = self._scorer(kind, policy, verifier)
         return kind(**options)
 
-    def _scorer(self, policy: Policy, verifier: Verify | None) -> Scorer:
+    def _scorer(self, kind: type[Strategy], policy: Policy, verifier: Verify | None) -> Scorer:
         from workings.policies.connect import connect
-        from workings.rewards.loading import load
-        from workings.strategies.models import CheckpointScorer, JudgeScorer
+        from workings.strategies.judge import JudgeScorer
+        from workings.strategies.models import CheckpointScorer
 
         steps = self.scorer_kind != "answers"
         if self.guided:
@@ -92,8 +98,7 @@ class StrategySettings(BaseModel):
                 raise UsageError("--scorer verifier needs tasks with an answer key.")
             return FunctionScorer(partial(_clamped, verifier), steps=False)
         if self.scorer in (None, "judge"):
-            # Best-of-n only compares whole answers, so one verdict each is enough.
-            steps = self.scorer_kind == "steps" if self.strategy in ("best-of-n", "self-consistency") else steps
+            steps = self.scorer_kind == "steps" if kind.compares_answers else steps
             return JudgeScorer(connect(base_url=self.scorer_url) if self.scorer_url else policy, steps=steps)
         if self.scorer_url:
             from workings.strategies.pooling import PoolingScorer
@@ -101,6 +106,8 @@ class StrategySettings(BaseModel):
             return PoolingScorer(self.scorer, self.scorer_url, steps=steps)
         if Path(self.scorer.rpartition(":")[0]).suffix == ".py":
             loaded = load(self.scorer)
+            if not (isinstance(loaded, Scorer) or (callable(loaded) and not isinstance(loaded, type))):
+                raise UsageError(f"The scorer {self.scorer} must be a function, or an instance of Scorer.")
             return loaded if isinstance(loaded, Scorer) else FunctionScorer(loaded, steps=steps)
         return CheckpointScorer(self.scorer)
 

@@ -1,5 +1,6 @@
 """Strategies that sample one path and choose nothing, so their trajectories are on-policy."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from workings.tools.base import Tool
 from workings.trace import Message, StopReason, Trajectory
 
 _LIST_ITEM = re.compile(r"^[ \t]*(?:\d+[.)]|[-*•])[ \t]+(\S.*)$", re.MULTILINE)
+_FATAL = (StopReason.CONTEXT_OVERFLOW, StopReason.TIMEOUT)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,19 +59,23 @@ class LeastToMost(Strategy):
         asked = str(root.step.inputs[-1]["content"])
         before = root.trajectory.output_tokens
 
-        def left() -> int | None:
-            return None if self.tokens is None else self.tokens - (root.trajectory.output_tokens - before)
+        def left(share: float) -> int | None:
+            spent = root.trajectory.output_tokens - before
+            return None if self.tokens is None else max(0, math.ceil(self.tokens * share) - spent)
 
-        plan = await root.advance(tokens=left())
-        if asked.endswith(_PLAN):
-            simpler = _LIST_ITEM.findall(plan.answer or "")[: self.questions]
-            for question in (*simpler, f"Now answer the original question.\n\n{asked.removesuffix(_PLAN).rstrip()}"):
-                if left() == 0:  # What stands is an answer to some other question.
-                    root.step = root.step.child("unfinished", stop_reason=StopReason.MAX_TOKENS)
-                if root.step.stop_reason in (StopReason.CONTEXT_OVERFLOW, StopReason.TIMEOUT) or left() == 0:
-                    break
+        if not asked.endswith(_PLAN):
+            return await React(tokens=self.tokens).solve(root)
+        # The simpler questions get half of a budget, so that the real one is always reached.
+        plan = await root.advance(tokens=left(0.5))
+        for question in _LIST_ITEM.findall(plan.answer or "")[: self.questions]:
+            if root.step.stop_reason not in _FATAL and left(0.5) != 0:
                 root.say(question)
-                await root.advance(tokens=left())
+                await root.advance(tokens=left(0.5))
+        if left(1) == 0:  # What stands is an answer to some other question.
+            root.step = root.step.child("unfinished", stop_reason=StopReason.MAX_TOKENS)
+        elif root.step.stop_reason not in _FATAL:
+            root.say(f"Now answer the original question.\n\n{asked.removesuffix(_PLAN).rstrip()}")
+            await root.advance(tokens=left(1))
         return Outcome(Trajectory(root.step), root.trajectory.output_tokens - before)
 
 

@@ -16,6 +16,10 @@ class Beam(Scored):
     width: int = 3
     """Next steps sampled for each path."""
 
+    @property
+    def breadth(self) -> int:
+        return self.beams * self.width
+
     async def grow(self, search: Search) -> None:
         kept = [search.root]
         while (live := [branch for branch in kept if not branch.done]) and not search.exhausted:
@@ -36,6 +40,10 @@ class TreeOfThoughts(Scored):
     threshold: float = 0.5
     """A path valued below this is a dead end."""
     backtracks: int = 8
+
+    @property
+    def breadth(self) -> int:
+        return self.width
 
     async def grow(self, search: Search) -> None:
         stack = [search.root]
@@ -88,6 +96,10 @@ class MCTS(Scored):
     parallel: int = 2
     """Selections that are expanded at once."""
     exploration: float = 0.5
+
+    @property
+    def breadth(self) -> int:
+        return self.parallel * self.width
 
     async def grow(self, search: Search) -> None:
         root = _Node(search.root, 1.0, 0.0)

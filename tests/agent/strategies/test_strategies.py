@@ -1,9 +1,10 @@
 import itertools
+import re
 
 import pytest
 
 from support.counting import DEPTH, QUESTION, STEP_TOKENS, counter, is_right, step_is_good
-from workings import Agent, InfrastructureError, UsageError
+from workings import Agent, InfrastructureError, Turn, UsageError
 from workings.policies import ScriptedPolicy, call
 from workings.runs.tree import all_steps
 from workings.strategies import (
@@ -13,6 +14,7 @@ from workings.strategies import (
     ChainOfThought,
     Direct,
     FunctionScorer,
+    JudgeScorer,
     LeastToMost,
     Ratings,
     SelfConsistency,
@@ -27,6 +29,8 @@ ORACLE = FunctionScorer(step_is_good)
 
 
 class Costly(FunctionScorer):
+    costs_tokens = True
+
     async def rate(self, steps):
         return Ratings((await super().rate(steps)).values, STEP_TOKENS * len(steps))
 
@@ -99,6 +103,35 @@ async def test_every_strategy_keeps_to_the_budget(name, budget):
     assert tally.live == 0
 
 
+def wordy_judge(request):
+    tag, room = re.search(r"VERDICT-\w+", request.step.messages()[0]["content"])[0], request.sampling.max_tokens
+    return Turn("", f"{tag}: 8", finish="stop" if room >= 30 else "length", output_tokens=min(30, room))
+
+
+@pytest.mark.parametrize("kind", [BestOfN, SelfConsistency, *TREES])
+@pytest.mark.parametrize("steps", [True, False], ids=["steps", "answers"])
+async def test_a_judge_keeps_to_the_budget_and_a_search_still_answers(kind, steps):
+    for budget in (2 * STEP_TOKENS * (DEPTH + 1), 201, 450, 1000):
+        agent, tally = counter(slip=0.3)
+        scorer = JudgeScorer(ScriptedPolicy(wordy_judge), steps=steps)
+        outcome = await kind(tokens=budget, scorer=scorer).arun(agent, QUESTION, seed=budget)
+        assert outcome.answer and outcome.tokens <= budget and tally.live == 0
+
+
+async def test_a_first_answer_may_take_the_whole_budget():
+    strategy = BestOfN(scorer=Costly(step_is_good), tokens=STEP_TOKENS * (DEPTH + 1))
+    assert await is_right((await strategy.arun(counter(slip=0)[0], QUESTION)).trajectory)
+
+
+async def test_least_to_most_reaches_the_real_question_under_a_budget():
+    def reply(request):
+        said = "12" if "original" in request.step.inputs[-1]["content"] else "1. a\n2. b\n3. c"
+        return Turn(said, said, output_tokens=10)
+
+    outcome = await LeastToMost(tokens=40).arun(Agent(ScriptedPolicy(reply)), "?")
+    assert (outcome.answer, outcome.tokens) == ("12", 30)
+
+
 async def test_a_budget_buys_a_few_whole_answers_and_not_many_cut_ones():
     outcome = await SelfConsistency(tokens=250).arun(counter(slip=0)[0], QUESTION)
     assert await is_right(outcome.trajectory)
@@ -107,6 +140,12 @@ async def test_a_budget_buys_a_few_whole_answers_and_not_many_cut_ones():
 async def test_equivalent_answers_vote_together():
     outcome = await SelfConsistency(samples=5).arun(answering("3", "3", "1/2", "0.5", r"\frac12"), "?")
     assert "3" not in outcome.answer
+
+
+async def test_names_do_not_vote_by_the_number_in_them():
+    names = iter(["Gemini 11", "Soyuz 11", "Luna 11", "Apollo 12", "Apollo 12"])
+    agent = Agent(ScriptedPolicy(lambda request: f"Answer: {next(names)}"))
+    assert "Apollo" in (await SelfConsistency(samples=5).arun(agent, "?")).answer
 
 
 async def test_programs_vote_by_their_code_and_not_by_the_words_around_it():
@@ -201,6 +240,25 @@ async def test_the_verifier_guides_only_when_asked_for():
     guided = StrategySettings(strategy="best-of-n", scorer="verifier", candidates=2)
     await guided.build(agent.policy, verifier).arun(agent, "?")
     assert guided.guided and len(seen) == 2
+
+
+async def test_a_strategy_of_ones_own_is_named_by_its_file(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from workings.strategies import Outcome, Strategy\n"
+        "class Once(Strategy):\n"
+        "    async def solve(self, root):\n"
+        "        return Outcome(await root.advance(), self.tokens)\n"
+    )
+    agent = answering("1")
+    strategy = StrategySettings(strategy=f"{tmp_path}/mine.py:Once", budget=7).build(agent.policy)
+    assert (await strategy.arun(agent, "?")).tokens == 7
+    with pytest.raises(UsageError, match="subclass of Strategy"):
+        StrategySettings(strategy=f"{tmp_path}/mine.py:Outcome").build(agent.policy)
+
+
+async def test_a_scorer_that_raises_says_where():
+    with pytest.raises(InfrastructureError, match=r"ZeroDivisionError.*test_strategies.py"):
+        await BestOfN(scorer=FunctionScorer(lambda trajectory: 1 / 0), samples=1).arun(answering("1"), "?")
 
 
 @pytest.mark.parametrize(("options", "cause"), [({"strategy": "bean"}, "beam"), ({"width": 2}, "--width does not")])
