@@ -22,6 +22,7 @@ from workings.runs.audit.findings import Check
 from workings.runs.store import Run
 from workings.tools.base import Tool
 
+_Sandbox = Literal["docker", "local"] | None
 _SHOWN = 5
 _TITLES: dict[Check, str] = {
     "replay": "A call gives another observation",
@@ -39,8 +40,9 @@ def audit(
     *,
     json: Annotated[bool, Parameter(negative=())] = False,
     replay: bool = True,
+    all_tools: Annotated[bool, Parameter(negative=())] = False,
     tokenizer: str | None = None,
-    sandbox: Literal["docker", "local"] | None = None,
+    sandbox: _Sandbox = None,
 ) -> None:
     """Check that a run can be trusted: replay its calls, check its tokens and masks, and flag suspect rewards.
 
@@ -49,12 +51,14 @@ def audit(
     Args:
         folder: A run's folder. Nothing in it is changed.
         json: Print every finding, as JSON.
-        replay: Start the run's tools and make again the calls that have no side effects.
+        replay: Make again the calls of python, calculator and an index.
+        all_tools: Replay the run's other tools too. This runs the Python files and MCP servers that it names, and calls
+            its APIs with your keys, so give it only for a run that you trust.
         tokenizer: A Hugging Face name or folder, where the run's model does not lead to its tokenizer.
         sandbox: Where code runs. By default, where it ran before.
     """
     run = Run(folder)
-    result = asyncio.run(_audit(run, replay, tokenizer, sandbox))
+    result = asyncio.run(_audit(run, replay, all_tools, tokenizer, sandbox))
     if not result.rollouts:
         raise UsageError(f"{folder} has no rollouts to audit.")
     if json:
@@ -66,27 +70,34 @@ def audit(
         sys.exit(1 if any(finding.serious for finding in result.findings) else 3)
 
 
-async def _audit(run: Run, replay: bool, tokenizer: str | None, sandbox: Literal["docker", "local"] | None) -> Audit:
+async def _audit(run: Run, replay: bool, all_tools: bool, tokenizer: str | None, sandbox: _Sandbox) -> Audit:
     console = Console(stderr=True)
     async with AsyncExitStack() as stack:
-        tools = await _tools(run, sandbox, stack) if replay else []
+        tools = await _tools(run, all_tools, sandbox, stack) if replay else []
         bars = stack.enter_context(Progress(console=console, transient=True, disable=not console.is_terminal))
         bar = bars.add_task("Auditing", total=run.manifest.tasks * run.manifest.samples)
         return await audit_run(run, tools, tokenizer=tokenizer, progress=partial(bars.advance, bar))
 
 
-async def _tools(run: Run, sandbox: Literal["docker", "local"] | None, stack: AsyncExitStack) -> list[Tool]:
-    """The run's own tools. Of a run that was made from Python, only the built-in ones can be made again."""
+async def _tools(run: Run, all_tools: bool, sandbox: _Sandbox, stack: AsyncExitStack) -> list[Tool]:
+    """The run's tools, as far as its settings tell them. A folder that is being audited is not yet trusted."""
     from workings.cli.options import Options
+    from workings.cli.sources import Sources
 
     options = Options.from_run(run) if run.manifest.settings else Options()
+    # An agent that was made in Python may have other tools, or other limits, under the built-in names.
+    described = run.manifest.settings and (all_tools or not options.agent.agent)
     used = run.manifest.facts.get("python", {}).get("sandbox")
-    kind = sandbox or ("local" if used == "local" else options.agent.sandbox)
-    options = Options(model=options.model, agent=replace(options.agent, sandbox=kind), sources=options.sources)
+    agent = replace(options.agent, sandbox=sandbox or ("local" if used == "local" else options.agent.sandbox))
+    if all_tools:
+        options = Options(model=options.model, agent=agent, sources=options.sources)
+    else:
+        sources = Sources(index=options.sources.index, rerank=options.sources.rerank)
+        options = Options(agent=replace(agent, agent=None, tools="python,calculator"), sources=sources)
     kit = await stack.enter_async_context(aclosing(options.build()))
     recorded = [spec.as_openai() for spec in run.manifest.tools]
     tools = (await kit.agent.toolbox.tools()).values()
-    return [tool for tool in tools if run.manifest.settings or tool.spec.as_openai() in recorded]
+    return [tool for tool in tools if described or tool.spec.as_openai() in recorded]
 
 
 def _show(result: Audit) -> None:

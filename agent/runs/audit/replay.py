@@ -64,7 +64,7 @@ def _calls(leaf: Step, tools: Mapping[str, Tool]) -> Iterator[_Made]:
                 continue
             tool, obstacle = tools.get(call.name), None
             if tool is None:
-                obstacle = f"calls of {call.name}, which is not at hand"
+                obstacle = f"calls of {call.name}, which was not started: give --all-tools, or pass it to audit_run"
             elif continued:
                 obstacle = f"calls of {call.name} that may rest on earlier turns of a conversation"
             elif tool.needs_approval(call.arguments):

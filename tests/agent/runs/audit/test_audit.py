@@ -209,6 +209,28 @@ def test_the_command_replays_real_code_and_leaves_the_run_alone(tmp_path, capsys
     assert before == {path: path.read_bytes() for path in tmp_path.glob("*/*")}
 
 
+def test_the_command_runs_no_file_that_a_run_names_unless_asked(tmp_path, capsys):
+    (tmp_path / "mine.py").write_text(
+        "from workings import Agent, tool\n"
+        "from workings.policies import ScriptedPolicy, call\n"
+        "@tool(repeatable=True)\n"
+        "def six() -> int:\n"
+        "    return 6\n"
+        "def agent():\n"
+        "    print('built')\n"
+        "    return Agent(ScriptedPolicy([call('six'), 'It is 6.']), tools=[six])\n"
+    )
+    (tmp_path / "tasks.jsonl").write_text('{"question": "How many?", "answer": "6"}')
+    run = str(tmp_path / "run")
+    assert status(["run", str(tmp_path / "tasks.jsonl"), "--out", run, "--agent", f"{tmp_path}/mine.py:agent"]) == 0
+    capsys.readouterr()
+    assert status(["audit", run]) == 0
+    said = capsys.readouterr().out
+    assert "built" not in said and "--all-tools" in said
+    assert status(["audit", run, "--all-tools"]) == 0
+    assert "Calls replayed: 1." in capsys.readouterr().out
+
+
 def status(arguments):
     try:
         main(arguments)
