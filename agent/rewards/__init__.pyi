@@ -1,4 +1,5 @@
 from .base import BaseVerifier as BaseVerifier
+from .base import Score as Score
 from .choice import ChoiceVerifier as ChoiceVerifier
 from .code.verifier import CodeVerifier as CodeVerifier
 from .external import ExternalChecker as ExternalChecker

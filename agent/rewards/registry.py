@@ -1,4 +1,4 @@
-"""The built-in verifiers by name, and which of them a task's key calls for. A new one is added here alone."""
+"""The built-in verifiers by name, and which of them a task's key calls for. A new one needs an entry here."""
 
 import re
 from collections.abc import Callable

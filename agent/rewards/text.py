@@ -25,7 +25,7 @@ _YES_OR_NO = re.compile(r"\b(?:yes|no)\b(?! [a-z])", re.I)
 _CLOSING_VERDICT = re.compile(r"\b(?:so|therefore|thus),? \**(?:yes|no)\W*\Z", re.I)
 _EXPLANATION = re.compile(r",? (?:because|since)\b.*", re.S)
 _ASIDE = re.compile(r" ?\[\d+\]| \([^()]*\)|, (?:the|an?|which|who) [a-z].*")
-_PASSIVE = re.compile(r"\A(?:[a-z]+ (?:by|in|on|at)|in|on|at|called|named) ")
+_PASSIVE = re.compile(r"\A(?:(?:[a-z]+(?:ed|en)|born|built|made|held) (?:by|in|on|at)|in|on|at|called|named) ")
 _BOLD = re.compile(r"\*\*([^*\n:]{1,200})\*\*")
 _FOLLOW_UP = re.compile(r"(?:It|Its|He|His|She|Her|They|Their|This|Let me know|I hope) ")
 
@@ -104,7 +104,7 @@ def _is_qualified(text: str) -> bool:
 
 
 def _without_asides(answer: str) -> str:
-    answer = _EXPLANATION.sub("", answer)
+    answer = _PASSIVE.sub("", _EXPLANATION.sub("", answer))
     return _ASIDE.sub(lambda aside: aside[0] if _is_qualified(aside[0]) else "", answer).strip("* ")
 
 
@@ -122,7 +122,7 @@ def _in_prose(text: str, question: str) -> str | None:
     subject, complement = (part.strip() for part in parts)
     if asked.issuperset(words(complement)) and not asked.issuperset(words(subject)) and not _is_qualified(complement):
         return subject
-    return None if _is_qualified(subject) else _PASSIVE.sub("", complement)
+    return None if _is_qualified(subject) else complement
 
 
 def _verdict(text: str, references: tuple[str, ...]) -> str | None:
