@@ -9,6 +9,7 @@ from workings.episode import Approver, Budget, Episode
 from workings.errors import ReplayDiverged, UsageError
 from workings.events import Listener
 from workings.policies.base import Policy, Sampling
+from workings.sandboxes.result import contrast
 from workings.seeds import derive_seed
 from workings.tools.base import StatefulTool
 from workings.tools.workspace import Workspace
@@ -101,9 +102,7 @@ class Branch:
                     raise UsageError(f"The state of {call.name} cannot be rebuilt without repeating a side effect.")
                 now = await self.workspace.call(call.name, call.arguments)
                 if now != before:
-                    raise ReplayDiverged(
-                        f"Replaying a call of {call.name} gave {now.content[:200]!r}, not {before.content[:200]!r}."
-                    )
+                    raise ReplayDiverged(f"Replaying a call of {call.name} {contrast(now.content, before.content)}.")
 
     async def close(self) -> None:
         await self.workspace.close()

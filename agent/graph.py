@@ -7,7 +7,6 @@ from langgraph.runtime import Runtime
 from langgraph.types import Command
 
 from workings.collector import headroom
-from workings.episode import Budget as Budget
 from workings.episode import Episode, act, think
 from workings.errors import UsageError
 from workings.trace import Step

@@ -2,9 +2,9 @@
 
 import asyncio
 import functools
+import logging
 import os
 import re
-import site
 import socket
 import subprocess
 import sys
@@ -17,13 +17,17 @@ from workings.sandboxes.connection import Connection
 from workings.sandboxes.errors import SandboxError, SetupError, Unavailable, raise_for
 from workings.sandboxes.wire import Message
 
+_log = logging.getLogger(__name__)
+
 # fmt: off
 WORKER = (
     "cells", "clock", "errors", "folders", "gate", "guest", "home", "landlock", "limits", "linux", "output",
-    "patches", "process", "seccomp", "supervisor", "usage", "warden", "wire", "worker", "zygote",
+    "patches", "process", "seccomp", "supervisor", "tmp", "usage", "warden", "wire", "worker", "zygote",
     "grading", *(f"grading.{name}" for name in grading.MODULES),
 )
 # fmt: on
+
+_PACKAGE_FOLDERS = ("/site-packages", "/dist-packages")
 
 # All that the worker's environment holds, beside an image's own settings. None of it comes from the host's.
 _ENVIRONMENT = {
@@ -33,6 +37,7 @@ _ENVIRONMENT = {
     "PYTHONUTF8": "1",
     "PYTHONUNBUFFERED": "1",
     "MPLBACKEND": "Agg",
+    "COLUMNS": "200",  # At 80, pandas hides most columns of a table.
     "MALLOC_ARENA_MAX": "1",  # Each further arena would take 64 MB of the memory limit.
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
@@ -71,6 +76,10 @@ async def start_docker(options: Options) -> Connection:
         control.sendall(wire.encode(request | {"arguments": _arguments(), "environment": _ENVIRONMENT}))
         try:
             reply, fds = await asyncio.to_thread(wire.receive, control)
+            while "notice" in reply:
+                _log.warning(reply["notice"])
+                control.sendall(b"\n")
+                reply, fds = await asyncio.to_thread(wire.receive, control)
         except (EOFError, OSError):
             raise SandboxError("The process that starts the container ended early.") from None
         connection.container = raise_for(reply)["container"]
@@ -83,8 +92,8 @@ async def start_local(options: Options) -> Connection:
     if sys.platform != "linux":
         raise Unavailable("The local sandbox needs Linux.")
     _check_installed(options.packages)
-    # A user's own packages are found through HOME, which the worker does not get.
-    import_paths = [path for path in [site.getusersitepackages()] if path in sys.path]
+    # Packages may lie outside Python's own folders: in the user's home, or in an environment under this one.
+    import_paths = [path for path in sys.path if os.path.isabs(path) and path.endswith(_PACKAGE_FOLDERS)]
     config = _config(options, folder=os.path.realpath(tempfile.gettempdir()), container=False)
     ours, theirs = socket.socketpair()
     with theirs:

@@ -80,7 +80,7 @@ def describe(error: BaseException) -> Message:
         text = _format(error)
     except BaseException:
         text = type(error).__name__
-    if _met_the_boundary(error):
+    if _met_the_boundary(error, text):
         text += f"\n{_WHERE_TO_WRITE}"
     if len(text) > _MAX_ERROR_CHARS:
         text = f"{text[: _MAX_ERROR_CHARS // 2]}\n[traceback cut]\n{text[-_MAX_ERROR_CHARS // 2 :]}"
@@ -89,13 +89,10 @@ def describe(error: BaseException) -> Message:
     return {"error": text, "limit": "memory" if no_memory else "disk" if full else None}
 
 
-def _met_the_boundary(error: BaseException) -> bool:
-    """Whether a path outside the folder was refused. Models often reach for /tmp, and cannot guess what is allowed."""
-    if not isinstance(error, OSError):
-        return False
-    paths = [path for path in (error.filename, error.filename2) if isinstance(path, str)]
-    outside = any(path.startswith("/") and not path.startswith(home.HOME) for path in paths)
-    return outside and error.errno in (errno.EACCES, errno.EROFS)
+def _met_the_boundary(error: BaseException, text: str) -> bool:
+    """Whether a path outside the folder was refused or missing. A model cannot guess what is allowed."""
+    closed = isinstance(error, OSError) and error.errno in (errno.EACCES, errno.EROFS, errno.ENOENT)
+    return closed and "'/" in text.rpartition("\n")[2].replace(home.HOME, ".")
 
 
 def _dedented(code: str) -> str:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+GET_DOCKER = "Install Docker (https://docs.docker.com/get-docker/), start it, and check that `docker info` works."
+
 
 class SandboxError(Exception):
     """The sandbox failed, and the code is not to blame. Trying again may help."""

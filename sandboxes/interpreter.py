@@ -16,7 +16,7 @@ from typing import Self
 from workings.sandboxes.connection import Connection
 from workings.sandboxes.errors import Diverged, SandboxError, SetupError, raise_for
 from workings.sandboxes.limits import CHUNK_BYTES, MB, Limits
-from workings.sandboxes.result import STATE_LOST, Result, read_result
+from workings.sandboxes.result import STATE_LOST, Result, contrast, read_result
 from workings.sandboxes.wire import Message
 
 MAX_CODE_CHARS = 32 * MB
@@ -79,8 +79,8 @@ class Interpreter:
                 return replace(result, output=f"[{STATE_LOST}]\n{result.output}")
             return result
 
-    async def fork(self) -> "Interpreter":
-        """An independent interpreter with the same variables and files."""
+    async def fork(self, *, replay: bool = True) -> "Interpreter":
+        """An independent interpreter with the same variables and files. Without `replay`, it is quick or it raises."""
         if self._paired:
             raise SetupError("One of a pair of interpreters cannot be forked.")
         child = Interpreter(self._connect, self.seed, self.limits)
@@ -89,6 +89,8 @@ class Interpreter:
                 reply = await self._request("fork", child)
                 child._history, child._loss_untold = self._history.copy(), self._loss_untold
                 if not reply["forked"]:
+                    if not replay:
+                        raise SandboxError("The interpreter could be forked only by running its cells again.")
                     child._abandon()
                     await child._check_against(self)
             except BaseException:
@@ -124,8 +126,8 @@ class Interpreter:
         async with self._turn:
             reply = _or_os_error(await self._request("list"), "the working folder")
         try:
-            return {_relative(name): int(size) for name, size in reply["sizes"].items()}
-        except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
+            return {_relative(name): size for name, size in reply["sizes"].items() if "/." not in f"/{name}"}
+        except (AttributeError, KeyError):
             raise OSError("the interpreter did not send a list of files") from None
 
     async def close(self) -> None:
@@ -212,7 +214,7 @@ class Interpreter:
                 reply = await request("run", code=event.code, seconds=event.seconds)
                 now, before = read_result(reply, self.limits, event.seconds).text, event.result.text
                 if now != before:
-                    raise Diverged(f"Replaying a cell gave {now[:200]!r}, not {before[:200]!r}.")
+                    raise Diverged(f"Replaying a cell {contrast(now, before)}.")
 
     async def _check_against(self, original: "Interpreter") -> None:
         """Cells can print the same and yet leave other values, so a replayed fork's plain data is compared too."""

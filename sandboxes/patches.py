@@ -1,7 +1,10 @@
 """Changes to libraries inside an interpreter, made when each is imported: to seed it, or to let it work confined."""
 
 import ctypes
+import functools
+import itertools
 import mmap
+import os
 import random
 import sys
 from collections.abc import Callable, Sequence
@@ -10,6 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from workings.sandboxes.linux import libc
+from workings.sandboxes.tmp import Redirected
 
 
 def _seed_numpy(module: Any, seed: int) -> None:
@@ -45,6 +49,27 @@ def _fork_workers(module: Any, seed: int) -> None:
     module.context._default_context._default_context = module.get_context("fork")
 
 
+def _redirect_commands(module: Any, seed: int) -> None:
+    module.Popen.__init__ = functools.partialmethod(Redirected(module.Popen.__init__))
+
+
+def _redirect_databases(module: Any, seed: int) -> None:
+    module.connect = Redirected(module.connect)
+
+
+def _save_figures(module: Any, seed: int) -> None:
+    """There is no screen, so `show` writes files. As in a notebook, what has been shown is closed."""
+
+    def show(*args: Any, **kwargs: Any) -> None:
+        for number in module.get_fignums():
+            name = next(name for n in itertools.count(1) if not os.path.exists(name := f"figure-{n}.png"))
+            module.figure(number).savefig(name, bbox_inches="tight")
+            print(f"[The figure was saved as {name}.]")
+        module.close("all")
+
+    module.show = show
+
+
 _PATCHES: dict[str, Callable[[Any, int], None]] = {
     "random": lambda module, seed: module.seed(seed),
     "numpy.random": _seed_numpy,
@@ -53,6 +78,11 @@ _PATCHES: dict[str, Callable[[Any, int], None]] = {
     "_multiprocessing": _unnamed_semaphores,
     "multiprocessing": _fork_workers,
     "multiprocessing.heap": lambda module, seed: module.Arena._dir_candidates.clear(),  # Again /dev/shm.
+    "subprocess": _redirect_commands,
+    "sqlite3": _redirect_databases,
+    "matplotlib.pyplot": _save_figures,
+    # It remarks on building its font cache only when the machine is slow, which a replay would not repeat.
+    "matplotlib": lambda module, seed: module.logging.getLogger("matplotlib.font_manager").setLevel("ERROR"),
 }
 
 

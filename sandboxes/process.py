@@ -26,6 +26,13 @@ def reap() -> None:
                 process.exited.set_result(os.waitstatus_to_exitcode(ended[1]))
 
 
+def _is_flat(value: object) -> bool:
+    """Whether it is a word, a number, or numbers by name, which is all that an honest reply holds."""
+    if isinstance(value, dict):
+        return all(isinstance(each, int) for each in value.values())
+    return isinstance(value, str | int | None)
+
+
 class Process:
     """A child of the supervisor that leads a process group, and answers one request at a time."""
 
@@ -113,6 +120,8 @@ class Process:
             for message in self._decoder.feed(data):
                 if message.get("serial") != self._serial or self._reply.done():
                     raise ValueError("a reply that nobody asked for")
+                if not all(map(_is_flat, message.values())):
+                    raise ValueError("a reply with parts that might be too deep to pass on")
                 self._reply.set_result(message)
         except BlockingIOError:
             return

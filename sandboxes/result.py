@@ -1,7 +1,9 @@
 """What a cell did, in words that a model can act on and that come out the same when the cell is run again."""
 
+import operator
 import re
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from workings.sandboxes.limits import MAX_DEPTH, MAX_FILES, MAX_OUTPUT_BYTES, MB, Limit, Limits
@@ -28,6 +30,14 @@ class Result:
         """The output and the error together, without the memory addresses that differ from run to run."""
         parts = (self.output.rstrip("\n"), self.error)
         return _ADDRESS.sub("...", "\n".join(filter(None, parts)))
+
+
+def contrast(now: str, before: str) -> str:
+    """Two outputs of one call, from a little before they part, as the rest of a sentence."""
+    shared = sum(takewhile(bool, map(operator.eq, now, before)))
+    start = max(0, shared - 40)
+    now, before = (f"{'…' if start else ''}{text[start : start + 120]}" for text in (now, before))
+    return f"gave {now!r}, not {before!r}"
 
 
 def read_result(reply: Message, limits: Limits, seconds: float) -> Result:

@@ -8,13 +8,11 @@ from typing import Literal
 
 from workings.sandboxes.boundaries import Options, start_docker, start_local
 from workings.sandboxes.connection import Connection
-from workings.sandboxes.errors import SandboxError, SetupError, Unavailable
+from workings.sandboxes.errors import GET_DOCKER, SandboxError, SetupError, Unavailable
 from workings.sandboxes.interpreter import Interpreter, start
 from workings.sandboxes.limits import Limits
 
 Kind = Literal["docker", "local"]
-
-_GET_DOCKER = "Install Docker (https://docs.docker.com/get-docker/), start it, and check that `docker info` works."
 
 
 class Sandbox:
@@ -86,7 +84,7 @@ async def open_sandbox(
 
     Args:
         kind: "docker", "local", or "auto" for Docker where an engine answers and local otherwise.
-        image: Any image with Python 3.10 or later. By default one with numpy and sympy is built on first use.
+        image: Any image with Python 3.10 or later. By default one for maths and data is built on first use.
         limits: For interpreters that are not given their own.
         packages: pip requirements to add to the image. The local boundary checks that they are installed here.
         preload: Modules to import once for all interpreters. By default numpy and sympy, where installed.
@@ -109,13 +107,13 @@ async def _start(kind: str, options: Options) -> tuple[Kind, Connection]:
     if kind != "local":
         try:
             return "docker", await start_docker(options)
-        except Unavailable as error:
+        except Unavailable:
             if kind == "docker" or needs_docker:
-                raise SetupError(f"{error} {_GET_DOCKER}") from None
+                raise
     try:
         return "local", await start_local(options)
     except Unavailable as error:
-        raise SetupError(f"{error} Code is never run unconfined. {_GET_DOCKER}") from None
+        raise Unavailable(f"{error} Code is never run unconfined. {GET_DOCKER}") from None
 
 
 def _names(names: Iterable[str]) -> tuple[str, ...]:

@@ -106,7 +106,7 @@ class Warden:
         result = {"output": text.replace(self.folder, HOME), "cut": cut, "stopped_for": limit}
         if reply is None or not job.process.connected:
             return result | await self._post_mortem(job)
-        error, hit = reply.get("error"), reply.get("limit")
+        error, hit = reply.get("error", reply.get("failed")), reply.get("limit")
         if error and shutil.disk_usage(self.family.folder).free < MB:
             raise SandboxError("the disk that all episodes share is full")
         return result | {

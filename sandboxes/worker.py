@@ -22,7 +22,7 @@ from workings.sandboxes.wire import Message
 
 def main(config: Message) -> None:
     root = f"{config['folder']}/workings-sandbox-{os.urandom(8).hex()}"
-    sys.path += config["import_paths"]
+    sys.path += [path for path in config["import_paths"] if path not in sys.path]
     os.umask(0o022)
     if config["container"]:
         os.mkdir(root, 0o711)
@@ -52,7 +52,7 @@ def _serve(root: str, config: Message) -> None:
 
     def become_zygote() -> NoReturn:
         ours.close()
-        zygote.main(theirs, config)
+        zygote.main(theirs, root, config)
 
     pid = _fork(become_zygote)
     theirs.close()

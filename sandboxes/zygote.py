@@ -9,7 +9,7 @@ import sys
 from contextlib import suppress
 from typing import NoReturn
 
-from workings.sandboxes import cells, grading, home, linux, seccomp, wire
+from workings.sandboxes import cells, grading, home, linux, seccomp, tmp, wire
 from workings.sandboxes.errors import SetupError, Unavailable
 from workings.sandboxes.guest import Guest
 from workings.sandboxes.wire import Message
@@ -30,13 +30,14 @@ str(sympy.simplify((x**2 - 1) / (x - 1) + sympy.sin(x) ** 2)), sympy.integrate(x
 """
 
 
-def main(channel: socket.socket, config: Message) -> NoReturn:
+def main(channel: socket.socket, root: str, config: Message) -> NoReturn:
     """Tell the supervisor whether all is well, and then fork on request."""
     null = os.open(os.devnull, os.O_RDWR)
     os.dup2(null, 0)
     os.dup2(null, 1)
     os.close(null)
     fork_sibling = linux.sibling_forker()
+    tmp.install()
     try:
         _preload(config["preload"])
         listeners = _filter(config["container"])
@@ -49,6 +50,7 @@ def main(channel: socket.socket, config: Message) -> NoReturn:
     os.environ.update(HOME=home.HOME, PWD=home.HOME, TMPDIR=home.HOME)
     if tempfile := sys.modules.get("tempfile"):
         vars(tempfile)["tempdir"] = None
+    tmp.begin([root, sys.executable, *sys.path])
     sys.path.insert(0, home.HOME)
     sys.argv[:] = [""]
     sys.dont_write_bytecode = True

@@ -52,9 +52,9 @@ class PythonSession:
             result = await self.interpreter.run(code)
         return Observation(result.text or _NO_OUTPUT, error=result.error is not None)
 
-    async def fork(self) -> "PythonSession":
+    async def fork(self, *, replay: bool = True) -> "PythonSession":
         with sandbox_errors():
-            return PythonSession(await self.interpreter.fork())
+            return PythonSession(await self.interpreter.fork(replay=replay))
 
     async def close(self) -> None:
         await self.interpreter.close()

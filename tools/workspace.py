@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 
 from workings.tools.base import Arguments, Observation, Session, StatefulTool, Tool
 from workings.tools.errors import InfrastructureError, ToolError, UsageError
@@ -49,12 +49,12 @@ class Workspace:
             self._sessions[tool.name] = await tool.open(self._seed)
         return self._sessions[tool.name]
 
-    async def fork(self) -> "Workspace":
+    async def fork(self, how: Callable[[Session], Awaitable[Session]] = lambda session: session.fork()) -> "Workspace":
         """An independent copy of every tool's state."""
         copy = Workspace(self.tools, self._seed)
         try:
             for name, session in self._sessions.items():
-                copy._sessions[name] = await session.fork()
+                copy._sessions[name] = await how(session)
         except BaseException:
             await copy.close()
             raise

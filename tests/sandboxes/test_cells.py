@@ -1,4 +1,6 @@
 import asyncio
+import os
+import uuid
 
 import pytest
 
@@ -189,5 +191,44 @@ async def test_a_cell_may_be_indented_as_a_whole(python):
 
 
 async def test_a_refused_path_says_where_to_write(python):
-    assert "Use a relative path" in (await python.run("open('/tmp/workings-test.txt', 'w')")).error
-    assert "Use a relative path" not in (await python.run("open('missing.txt')")).error
+    for code in ("open('/var/tmp/workings-test.txt', 'w')", "open('/mnt/data/workings-test.csv')"):
+        assert "Use a relative path" in (await python.run(code)).error
+    for code in ("open('missing.txt')", "open('/tmp/missing.txt')"):
+        assert "Use a relative path" not in (await python.run(code)).error
+
+
+async def test_tmp_is_the_interpreters_own(sandbox, python):
+    top = f"/tmp/{uuid.uuid4()}"
+    await value(python, f"import glob, os, pathlib, shutil, sqlite3, subprocess, numpy; top = {top!r}")
+    assert await value(python, "os.path.realpath('.'); os.path.isdir('/tmp'), os.listdir()") == (True, [])
+    writes = """
+        os.makedirs(f'{top}/gone'); shutil.rmtree(f'{top}/gone'); pathlib.Path(top, 'a b').write_text('1')
+        shutil.copy2(f'{top}/a b', f'{top}/copy'); numpy.save(f'{top}/array', [1])
+        db = sqlite3.connect(f'{top}/db'); db.execute('create table t (x)'); db.close()
+        os.system(f'echo 2 >{top}/shell'); subprocess.run(['cp', f'{top}/shell', 'moved'], cwd=top, check=True)
+        sorted(map(os.path.basename, glob.glob(f'{top}/*')))
+    """
+    names = ["a b", "array.npy", "copy", "db", "moved", "shell"]
+    assert await value(python, writes) == names
+    assert list(await python.files()) == [f"{top[1:]}/{name}" for name in names]
+    async with await python.fork() as fork, await sandbox.interpreter() as stranger:
+        await value(fork, "open(f'{top}/copy', 'w').write('fork')")
+        assert await value(python, "open(f'{top}/copy').read()") == "1"
+        assert await value(stranger, "import os; os.listdir('/tmp')") == []
+    assert not os.path.exists(top)
+
+
+@pytest.mark.parametrize("name", ["tmp/a", "a/tmp/b", "a (1)/tmp"])
+async def test_only_the_tmp_at_the_root_is_redirected(python, name):
+    await value(python, f"import os; os.makedirs({name!r}); open({name!r} + '/f', 'w').close()")
+    assert await python.files() == {f"{name}/f": 0}
+
+
+async def test_a_plot_that_is_shown_is_saved(python):
+    if (await python.run("import matplotlib.pyplot as plt")).error:
+        pytest.skip("this sandbox has no matplotlib")
+    for number in (1, 2):
+        assert await python.run("plt.plot([1]); plt.show()") == Result(
+            f"[The figure was saved as figure-{number}.png.]\n"
+        )
+    assert (await python.get("figure-2.png")).startswith(b"\x89PNG")

@@ -52,6 +52,8 @@ async def stranger(sandbox):
 
 
 async def assert_all_fail(python, attempts, **variables):
+    if "path" in variables:  # Spelled so that it is the real /tmp's, and not redirected to the interpreter's own.
+        variables["path"] = f"/.{variables['path']}"
     await value(python, f"import fcntl, os, resource, socket, subprocess; globals().update({variables!r})")
     for attempt in attempts:
         result = await python.run(attempt)
@@ -65,6 +67,7 @@ async def test_the_hosts_files(python, tmp_path):
     path.write_text("s3cret")
     before = path.stat()
     await assert_all_fail(python, FILE_ATTEMPTS, path=str(path))
+    assert await value(python, "os.readlink('soft')") == f"/.{path}"
     with pytest.raises(OSError):
         await python.get("soft")
     with pytest.raises(OSError):

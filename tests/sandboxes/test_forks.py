@@ -104,6 +104,12 @@ async def test_a_replay_that_differs_is_reported(python, cell):
     assert await value(python, "threading.active_count()") == 2
 
 
+async def test_a_replay_that_differs_late_shows_where(python):
+    await python.run(f"import os\n{THREAD}\nprint('same ' * 100, 'here:', os.urandom(8).hex())")
+    with pytest.raises(Diverged, match=r"here: \w{16}', not .*here: "):
+        await python.fork()
+
+
 async def test_fifty_deep_with_each_parent_closed(python):
     await python.run("import os; token = os.urandom(8); depth = 0")
     token = await value(python, "token")

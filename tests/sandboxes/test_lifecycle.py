@@ -1,5 +1,7 @@
 import asyncio
 import errno
+import hashlib
+import json
 import os
 import signal
 import subprocess
@@ -180,6 +182,33 @@ async def test_without_an_engine_auto_is_local_and_docker_says_how_to_get_one(mo
     with pytest.raises(SetupError, match="Install Docker"):
         async with open_sandbox("docker"):
             pass
+
+
+async def test_local_has_the_packages_of_an_environment_under_this_one(monkeypatch, tmp_path):
+    for folder, module in (("site-packages", "layered"), ("project", "private")):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / f"{module}.py").write_text("source = open(__file__).read()")
+        monkeypatch.syspath_prepend(tmp_path / folder)
+    async with open_sandbox("local", preload=()) as sandbox, await sandbox.interpreter() as python:
+        assert "open" in await value(python, "import layered; layered.source")
+        assert "PermissionError" in (await python.run(f"open({bytes(tmp_path / 'project/private.py')})")).error
+
+
+@pytest.mark.docker
+async def test_the_engine_of_the_current_docker_context_is_found(monkeypatch, tmp_path):
+    """Docker Desktop and rootless engines are named only there."""
+    host = os.environ.get("DOCKER_HOST") or pytest.skip("DOCKER_HOST names no engine")
+    meta = tmp_path / "contexts" / "meta" / hashlib.sha256(b"desktop").hexdigest() / "meta.json"
+    meta.parent.mkdir(parents=True)
+    meta.write_text(json.dumps({"Name": "desktop", "Metadata": {}, "Endpoints": {"docker": {"Host": host}}}))
+    (tmp_path / "config.json").write_text('{"currentContext": "desktop"}')
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    monkeypatch.delenv("DOCKER_HOST")
+    async with open_sandbox("docker", preload=()) as sandbox:
+        assert sandbox.container
+    meta.write_text("{")
+    async with open_sandbox(preload=()) as sandbox:
+        assert sandbox.kind == "local"
 
 
 async def test_local_refuses_a_project_that_code_could_read(monkeypatch):
