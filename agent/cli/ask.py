@@ -2,7 +2,9 @@
 
 import asyncio
 import io
+import itertools
 import json
+import os
 import secrets
 import select
 import sys
@@ -15,8 +17,9 @@ from rich.console import Console
 
 from workings.cli.chat.exchange import Exchange
 from workings.cli.chat.opening import ChatOptions, opened
-from workings.cli.chat.session import History
-from workings.cli.chat.view import View, why_unanswered
+from workings.cli.chat.saved import create
+from workings.cli.chat.session import Chat, History
+from workings.cli.chat.view import View, some, why_unanswered
 from workings.cli.options import Config, from_environment_and_file
 from workings.cli.terminal import printable
 from workings.errors import UsageError
@@ -30,6 +33,7 @@ ask = App(name="ask", config=from_environment_and_file)
 def answer(
     *question: str,
     attach: Annotated[tuple[Path, ...], Parameter(negative=())] = (),
+    save: Path | None = None,
     as_json: Annotated[bool, Parameter(name="--json", negative=())] = False,
     seed: int | None = None,
     config: Config = None,
@@ -42,6 +46,7 @@ def answer(
     Args:
         question: What to ask.
         attach: A file to put in Python's working folder. Repeat it for more.
+        save: A folder for the files that Python makes or changes. Nothing in it is overwritten.
         as_json: Print one JSON object, with the answer, the stop reason, the messages and the counts.
         seed: Makes the answer repeatable.
     """
@@ -51,9 +56,11 @@ def answer(
     for_a_person = sys.stdout.isatty() and not as_json
     view = View(Console() if for_a_person else Console(stderr=True, quiet=not sys.stderr.isatty()))
     history = History(secrets.randbits(31) if seed is None else seed)
-    exchange, seconds = asyncio.run(_answer(text, attach, history, options or ChatOptions(), view))
+    if save:
+        save.mkdir(parents=True, exist_ok=True)  # A bad folder should cost no answer.
+    exchange, facts = asyncio.run(_answer(text, attach, save, history, options or ChatOptions(), view))
     if as_json:
-        print(json.dumps(_record(exchange, seconds)))
+        print(json.dumps(_record(exchange) | facts))
     elif not for_a_person and exchange.trajectory.answer is not None:
         print(printable(exchange.trajectory.answer))
     if ending := why_unanswered(exchange):
@@ -63,8 +70,8 @@ def answer(
 
 
 async def _answer(
-    question: str, files: tuple[Path, ...], history: History, options: ChatOptions, view: View
-) -> tuple[Exchange, float]:
+    question: str, files: tuple[Path, ...], save: Path | None, history: History, options: ChatOptions, view: View
+) -> tuple[Exchange, dict[str, Any]]:
     async with opened(options, view) as parts:
         chat = await parts.chat(history, view)
         for path in files:
@@ -73,7 +80,26 @@ async def _answer(
         with view.working("Working"):
             exchange = await chat.ask(question, parts.strategy, view)
         view.summarise(exchange, chat.context)
-        return exchange, time.monotonic() - started
+        seconds = round(time.monotonic() - started, 3)
+        saved = await _keep(chat, exchange, save) if save else []
+        if saved:
+            print(printable(f"Saved {some(saved)}."), file=sys.stderr)
+        elif lost := await chat.state.written_since({name: len(data) for name, data in exchange.files.items()}):
+            print(printable(f"Python wrote {some(lost)}. To keep its files, add --save FOLDER."), file=sys.stderr)
+        return exchange, {"seconds": seconds, "files": saved}
+
+
+async def _keep(chat: Chat, exchange: Exchange, folder: Path) -> list[str]:
+    """Copy out what Python made or changed, and return where. A name that is taken gets a number."""
+    saved = []
+    for name in await chat.state.files():
+        if (data := await chat.state.read(name)) != exchange.files.get(name):
+            path = folder / name
+            numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
+            free = next(each for each in itertools.chain([path], numbered) if not os.path.lexists(each))
+            create(free, data)
+            saved.append(str(free))
+    return saved
 
 
 def _piped() -> str:
@@ -90,12 +116,11 @@ def _piped() -> str:
         raise UsageError("What was piped in is not UTF-8 text. Convert it, or give it with --attach.") from None
 
 
-def _record(exchange: Exchange, seconds: float) -> dict[str, Any]:
+def _record(exchange: Exchange) -> dict[str, Any]:
     trajectory = exchange.trajectory
     return {
         "answer": trajectory.answer,
         "stop_reason": trajectory.stop_reason,
         "messages": trajectory.messages,
         "tokens": exchange.tokens,
-        "seconds": round(seconds, 3),
     }

@@ -3,6 +3,7 @@
 import asyncio
 import importlib.util
 import json
+import os
 import shutil
 import sys
 import tempfile
@@ -19,6 +20,7 @@ from workings.errors import WorkingsError, missing_extra
 from workings.policies.base import Request, Sampling
 from workings.policies.connect import EngineName, connect
 from workings.sandboxes import SandboxError, SetupError, open_sandbox
+from workings.sandboxes.errors import Unavailable
 from workings.trace import Step
 
 Status = Literal["ok", "absent", "failed"]
@@ -85,18 +87,11 @@ def doctor(
 
 
 async def check_docker(image: str | None) -> Check:
-    import docker
-
     try:
-        version = await asyncio.to_thread(lambda: docker.from_env(timeout=10).version()["Version"])
-    except (docker.errors.DockerException, OSError) as error:
-        if "Permission" in str(error):
-            remedy = "Run: sudo usermod -aG docker $USER, then log in again."
-            return Check("Docker", "absent", "You may not use the engine's socket.", remedy)
-        start = "Start it" if shutil.which("docker") else "Install and start Docker"
-        return Check("Docker", "absent", "No engine answers.", f"{start}, or point DOCKER_HOST at its socket.")
-    try:
-        return await _confined("Docker", f"Engine {version}.", "docker", image)
+        return await _confined("Docker", "An engine answers.", "docker", image)
+    except Unavailable as error:
+        found, _, remedy = str(error).partition(". ")
+        return Check("Docker", "absent", f"{found}.", remedy)
     except SandboxError as error:
         return Check("Docker", "failed", str(error), "Name another image with --sandbox-image, or use --sandbox local.")
 
@@ -113,7 +108,10 @@ async def check_local() -> Check:
 async def _confined(name: str, what: str, kind: str, image: str | None) -> Check:
     """Run code that should work, and code that should be refused. Nothing is reached but a file made for this."""
     with tempfile.NamedTemporaryFile(prefix="workings-doctor-") as outside:
-        forbidden = {"make a socket": "import socket; socket.socket()", "read a host file": f"open({outside.name!r})"}
+        forbidden = {
+            "make a socket": "import socket; socket.socket()",
+            "read a host file": f"open({os.fsencode(outside.name)!r})",  # As bytes, a path in /tmp is not redirected.
+        }
         async with open_sandbox(kind, image=image, preload=()) as sandbox, await sandbox.interpreter() as interpreter:
             await interpreter.run("x = 6 * 7")
             async with await interpreter.fork() as fork:

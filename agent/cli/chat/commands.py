@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, fields
 from pathlib import Path
 
@@ -11,14 +11,13 @@ from rich.filesize import decimal
 from rich.table import Table
 
 from workings.cli.chat.exchange import Exchange
-from workings.cli.chat.saved import Saved
+from workings.cli.chat.saved import Saved, create
 from workings.cli.chat.session import Chat, gist
-from workings.cli.chat.view import View
+from workings.cli.chat.view import View, some
 from workings.cli.terminal import plain
-from workings.errors import InfrastructureError, UsageError
+from workings.errors import UsageError
 from workings.strategies.base import Strategy
 from workings.strategies.settings import STRATEGIES, StrategySettings
-from workings.tools.interpreter import PythonTool, sandbox_errors
 
 _COMMAND = re.compile(r"(/[A-Za-z?]+)(?:\s+(.*))?", re.DOTALL)
 # A first word is a strategy if it is known, or if at most a number follows it. Otherwise it starts the question.
@@ -73,27 +72,30 @@ class Commands:
         """Put a file in Python's working folder."""
         if not words:
             raise UsageError("Name a file: /attach FILE")
-        for path in _paths(words):
+        for path in map(Path, _paths(words)):
             self.view.say(f"Attached {path.name} ({decimal(await self.chat.attach(path))}).")
 
     async def files(self, _: str) -> None:
         """List the files in Python's working folder."""
-        sizes = await self._files()
+        sizes = await self.chat.state.files()
         self.view.say("\n".join(f"{name}  {decimal(size)}" for name, size in sorted(sizes.items())) or "No files.", "")
 
     async def save(self, words: str) -> None:
         """Copy out a file that Python made, or the chat to a new folder."""
-        paths = _paths(words)
-        if paths and str(paths[0]) in await self._files() and not paths[2:]:
-            await self._copy_out(str(paths[0]), paths[1] if paths[1:] else Path())
-        elif paths[1:] or (paths and paths[0].suffix):
+        files = await self.chat.state.files() if words else {}
+        paths = [words] if words in files else _paths(words)
+        if paths[2:]:
+            raise UsageError("Save one file at a time: /save FILE [TO]")
+        if paths and (name := _meant(paths[0], files)):
+            await self._copy_out(name, paths[1] if paths[1:] else ".")
+        elif paths[1:] or (paths and Path(paths[0]).suffix):
             raise UsageError(f"Python's working folder has no {paths[0]}. /files lists what it has.")
         else:
             self.saved.save(self.chat.history)
             if not self.saved.exists:
                 raise UsageError("There is nothing to save yet.")
             if paths:
-                self.saved.copy_to(paths[0])
+                self.saved.copy_to(Path(paths[0]))
             where = f"Copied the chat to {paths[0]}" if paths else f"It is saved after each turn in {self.saved.folder}"
             self.view.say_unbroken(where)
 
@@ -126,15 +128,14 @@ class Commands:
         strategy = settings.build(self.chat.agent.policy) if settings else self.strategy
         try:
             with self.view.working(f"Thinking by {settings.strategy}" if settings else "Working"):
-                before = await self._files_if_any()
+                before = await self.chat.state.files_if_any()
                 exchange = await self.chat.ask(question, strategy, self.view)
         finally:
             if settings:
                 await strategy.aclose()
         self.view.summarise(exchange, self.chat.context)
-        if made := [name for name, size in (await self._files_if_any()).items() if before.get(name) != size]:
-            listed = f"{', '.join(made[:8])}{', …' if made[8:] else ''}"
-            self.view.say(f"Python wrote {listed}. To keep a file: /save {shlex.quote(made[0])}", "cyan")
+        if made := await self.chat.state.written_since(before):
+            self.view.say(f"Python wrote {some(made)}. To keep a file: /save {shlex.quote(made[0])}", "cyan")
 
     async def _take_back(self) -> Exchange:
         with self.view.working("Rewinding"):
@@ -166,26 +167,12 @@ class Commands:
         self.saved.rate(history.exchanges[-1], good)
         self.view.say(f"Recorded as {'good' if good else 'bad'}.")
 
-    async def _files(self) -> dict[str, int]:
-        if not any(isinstance(tool, PythonTool) for tool in self.chat.state.workspace.tools.values()):
-            return {}
-        with sandbox_errors():
-            return await (await self.chat.state.interpreter()).files()
-
-    async def _files_if_any(self) -> dict[str, int]:
-        """A broken sandbox need not keep the model from answering."""
+    async def _copy_out(self, name: str, to: str) -> None:
+        data, target = await self.chat.state.read(name), Path(to)
+        if target.is_dir() or to.endswith("/"):
+            target /= Path(name).name
         try:
-            return await self._files()
-        except InfrastructureError:
-            return {}
-
-    async def _copy_out(self, name: str, target: Path) -> None:
-        with sandbox_errors():
-            data = await (await self.chat.state.interpreter()).get(name)
-        target = target / Path(name).name if target.is_dir() else target
-        try:
-            with target.open("xb") as file:
-                file.write(data)
+            create(target, data)
         except FileExistsError:
             raise UsageError(f"{target} exists already. Give another name: /save {shlex.quote(name)} NAME") from None
         self.view.say(f"Saved {target} ({decimal(len(data))}).")
@@ -214,10 +201,19 @@ SUMMARIES = {name: command.__doc__ or "" for name, (_, command) in COMMANDS.item
 COMMANDS["/exit"] = COMMANDS["/quit"]
 
 
-def _paths(words: str) -> list[Path]:
+def _meant(path: str, files: Collection[str]) -> str | None:
+    """The file that a person means, who may have copied the model's /tmp/plot.png or left out its folder."""
+    name = path.removeprefix("./").lstrip("/")
+    matches = [name] if name in files else [each for each in files if each.endswith(f"/{path}")]
+    if matches[1:]:
+        raise UsageError(f"Several files have that name: {some(matches)}.")
+    return next(iter(matches), None)
+
+
+def _paths(words: str) -> list[str]:
     """Words as a shell reads them, unless all of them together name a file, as after completion."""
     try:
         names = [words] if os.path.isfile(os.path.expanduser(words)) else shlex.split(words)
     except ValueError as error:
         raise UsageError(f"Cannot read the names in {words!r}: {error}.") from error
-    return [Path(os.path.expanduser(name)) for name in names]
+    return [os.path.expanduser(name) for name in names]

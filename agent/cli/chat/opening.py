@@ -56,7 +56,8 @@ class Opened:
         agent.approve = agent.approve or Approvals(view)
         state = State(agent, await agent.toolbox.tools(), history.seed)
         self.stack.push_async_callback(state.close)
-        chat = Chat(agent, history, state, context or self.manifest.policy.context, view.warn)
+        history.context = context or history.context
+        chat = Chat(agent, history, state, history.context or self.manifest.policy.context, view.warn)
         await chat.restore()
         return chat
 

@@ -45,7 +45,7 @@ class _Exchange(msgspec.Struct):
     question: str
     files: _Files
     note: str
-    first: int
+    first: Annotated[int, msgspec.Meta(ge=0)]
     parts: Annotated[list[tuple[int, int]], msgspec.Meta(min_length=1)]
 
 
@@ -54,6 +54,11 @@ class _Chat(_Version):
     attempts: int
     attached: _Files
     exchanges: list[_Exchange]
+    context: Annotated[int, msgspec.Meta(gt=0)] | None = None
+
+    def __post_init__(self) -> None:
+        if any(each.first > turn for turn, each in enumerate(self.exchanges)):
+            raise ValueError("a turn's history starts after that turn")
 
 
 def home() -> Path:
@@ -72,6 +77,13 @@ def latest_folder() -> Path:
     if latest is None:
         raise UsageError(f"There is no chat to resume in {home()}. If it is elsewhere, name its folder.")
     return latest.parent
+
+
+def create(path: Path, data: bytes) -> None:
+    """Write a file of the sandbox's on this machine. Raises `FileExistsError` rather than overwrite."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("xb") as file:
+        file.write(data)
 
 
 def _require_unused(folder: Path) -> None:
@@ -144,7 +156,7 @@ class Saved:
             Exchange(each.question, self._load_files(each.files), each.note, each.first, list(map(part, each.parts)))
             for each in chat.exchanges
         ]
-        return History(chat.seed, exchanges, self._load_files(chat.attached), chat.attempts)
+        return History(chat.seed, exchanges, self._load_files(chat.attached), chat.attempts, chat.context)
 
     def save(self, history: History) -> None:
         """Write what is new. After a failure, the next call takes up what is left."""
@@ -161,7 +173,8 @@ class Saved:
             for turn, each in enumerate(history.exchanges, 1)
         ]
         self._write_manifest()
-        chat = _Chat(FORMAT_VERSION, history.seed, history.attempts, self._save_files(history.attached), exchanges)
+        attached = self._save_files(history.attached)
+        chat = _Chat(FORMAT_VERSION, history.seed, history.attempts, attached, exchanges, history.context)
         with replacing(self.folder / CHAT) as draft:
             draft.write_bytes(encode(chat) + b"\n")
 
@@ -220,8 +233,12 @@ class Saved:
         return {name: self._digests[data] for name, data in files.items()}
 
     def _load_files(self, digests: _Files) -> dict[str, bytes]:
-        files = {name: (self.folder / ATTACHMENTS / digest).read_bytes() for name, digest in digests.items()}
-        self._digests |= {data: digests[name] for name, data in files.items()}
+        files = {}
+        for name, digest in digests.items():
+            path = self.folder / ATTACHMENTS / digest
+            if not path.is_file() or hashlib.sha256(data := path.read_bytes()).hexdigest() != digest:
+                raise UsageError(f"{self.folder} is damaged: the attached {name} is missing or changed. It was {path}.")
+            files[name], self._digests[data] = data, digest
         return files
 
 
@@ -231,6 +248,6 @@ def _read(path: Path) -> _Chat:
         version = msgspec.json.decode(text, type=_Version).format_version
         if version == FORMAT_VERSION:
             return msgspec.json.decode(text, type=_Chat)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is damaged: {error}") from error
     raise UsageError(f"{path} has format version {version}, and this Workings reads version {FORMAT_VERSION}.")

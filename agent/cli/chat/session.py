@@ -37,6 +37,8 @@ class History:
     """Files that came after the last exchange."""
     attempts: int = 0
     """Episodes so far, undone ones too, so that each has a seed of its own."""
+    context: int | None = None
+    """Tokens to stay within, if the person has chosen that."""
 
 
 @dataclass(slots=True)
@@ -61,10 +63,10 @@ class Chat:
         interpreter = await self.state.interpreter()
         if path.stat().st_size > interpreter.limits.disk_mb << 20:
             raise UsageError(f"Cannot attach {path}: the sandbox holds at most {interpreter.limits.disk_mb} MB.")
-        data = path.read_bytes()
+        name, data = encodable(path.name), path.read_bytes()
         with sandbox_errors():
-            await interpreter.put(path.name, data)
-        self.history.attached[path.name] = data
+            await interpreter.put(name, data)
+        self.history.attached[name] = data
         return len(data)
 
     async def undo(self) -> Exchange:

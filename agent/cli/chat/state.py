@@ -10,9 +10,9 @@ from dataclasses import replace
 from workings.agent import Agent
 from workings.branch import Branch
 from workings.cli.chat.exchange import Exchange
-from workings.errors import UsageError, WorkingsError
+from workings.errors import InfrastructureError, UsageError, WorkingsError
 from workings.sandboxes.interpreter import Interpreter
-from workings.tools.base import StatefulTool, Tool
+from workings.tools.base import Session, StatefulTool, Tool
 from workings.tools.interpreter import PythonSession, PythonTool, sandbox_errors
 from workings.tools.workspace import Workspace
 from workings.trace import Step, StopReason
@@ -31,12 +31,33 @@ class State:
     async def interpreter(self) -> Interpreter:
         return await _interpreter(self.workspace)
 
+    async def files(self) -> dict[str, int]:
+        """The size of each file in Python's working folder, if there is one."""
+        if not any(isinstance(tool, PythonTool) for tool in self.workspace.tools.values()):
+            return {}
+        with sandbox_errors():
+            return await (await self.interpreter()).files()
+
+    async def files_if_any(self) -> dict[str, int]:
+        """A broken sandbox need not keep the model from answering."""
+        try:
+            return await self.files()
+        except InfrastructureError:
+            return {}
+
+    async def written_since(self, before: Mapping[str, int]) -> list[str]:
+        return [name for name, size in (await self.files_if_any()).items() if before.get(name) != size]
+
+    async def read(self, name: str) -> bytes:
+        with sandbox_errors():
+            return await (await self.interpreter()).get(name)
+
     async def checkpoint(self, turn: int) -> None:
         """Remember the state as it is before a turn. If it cannot be copied, rewinding falls back on replay."""
         for stale in [kept for kept in self._checkpoints if not turn - CHECKPOINTS < kept < turn]:
             await self._checkpoints.pop(stale).close()
         with suppress(WorkingsError):
-            self._checkpoints[turn] = await self.workspace.fork()
+            self._checkpoints[turn] = await self.workspace.fork(_quick_fork)
 
     async def rewind(self, exchanges: Sequence[Exchange], files: Mapping[str, bytes]) -> list[str]:
         """Go to the state after these exchanges, with these files added. Returns what could not be rebuilt."""
@@ -70,13 +91,17 @@ class State:
                 if cut_short and isinstance(workspace.tools.get(call.name), StatefulTool):
                     problems.append(f"A call of {call.name} had been stopped part way, and was not made again.")
                 alone = replace(step, turn=replace(step.turn, calls=(call,)), observations=(observation,))
+                branch = Branch(step, workspace, self._seed, agent.policy, agent.sampling, agent.budget)
                 try:
-                    await Branch(step, workspace, self._seed, agent.policy, agent.sampling, agent.budget).replay(
-                        [alone]
-                    )
+                    await branch.replay([alone])
                 except WorkingsError as error:
                     problems.append(str(error))
         return problems
+
+
+async def _quick_fork(session: Session) -> Session:
+    """A fork by replay would run the whole chat's cells before every turn, for an undo that seldom comes."""
+    return await (session.fork(replay=False) if isinstance(session, PythonSession) else session.fork())
 
 
 async def _interpreter(workspace: Workspace) -> Interpreter:

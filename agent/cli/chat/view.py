@@ -1,7 +1,7 @@
 """Shows a reply as it is written. Finished blocks go to the scrollback, and only the last one is redrawn."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
@@ -32,6 +32,10 @@ _ENDINGS = {
 def why_unanswered(exchange: Exchange) -> str | None:
     reason = exchange.trajectory.stop_reason
     return _ENDINGS.get(reason) if reason else None
+
+
+def some(names: Sequence[str]) -> str:
+    return f"{', '.join(names[:8])}{', …' if names[8:] else ''}"
 
 
 class View:

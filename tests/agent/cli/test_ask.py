@@ -47,6 +47,17 @@ def test_json_with_an_attached_file(cli, tmp_path):
     assert [message["role"] for message in record["messages"]] == ["user", "assistant", "tool", "assistant"]
 
 
+def test_files_that_python_writes_are_saved_or_named(cli, tmp_path):
+    for name in ("same.txt", "edited.txt"):
+        (tmp_path / name).write_text("old")
+    code = "run [open(name, 'w').write('new') for name in ('edited.txt', '/tmp/made.txt')]"
+    arguments = ("ask", code, "--attach", "same.txt", "--attach", "edited.txt")
+    assert "tmp/made.txt. To keep its files, add --save" in cli(*arguments, tools="python")[2]
+    saved = json.loads(cli(*arguments, "--save", ".", "--json", tools="python")[1])["files"]
+    assert saved == ["edited-2.txt", "tmp/made.txt"]
+    assert [(tmp_path / name).read_text() for name in ("edited.txt", *saved)] == ["old", "new", "new"]
+
+
 @pytest.mark.parametrize(
     ("words", "piped", "status", "message"),
     [

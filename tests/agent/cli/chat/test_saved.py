@@ -1,10 +1,14 @@
 import json
+from contextlib import suppress
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from support import read_jsonl
+from workings.cli.chat.exchange import prompt_for
 from workings.cli.chat.opening import ChatOptions
-from workings.cli.chat.saved import claim
+from workings.cli.chat.saved import Saved, claim
 from workings.cli.options import AgentOptions
 from workings.errors import UsageError
 from workings.runs import Run, export, figures
@@ -87,3 +91,56 @@ async def test_a_folder_that_cannot_be_resumed_says_why(start, tmp_path):
         path.write_text(json.dumps(whole | change))
         with pytest.raises(UsageError, match=message):
             await start(tools="none")
+
+
+async def test_a_chosen_context_is_kept(start):
+    await (await start(tools="none", context=200))("say one")
+    assert (await start(tools="none")).chat.context == 200
+
+
+async def test_an_attachment_that_was_changed_is_refused(start, tmp_path):
+    (tmp_path / "n.txt").write_text("20")
+    person = await start()
+    await person("/attach n.txt", "say one")
+    next((person.folder / "attachments").iterdir()).write_text("21")
+    with pytest.raises(UsageError, match=r"n\.txt is missing or changed"):
+        await start()
+
+
+def places(value):
+    """Each container in some JSON, with each of its keys."""
+    keys = value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
+    return [place for key in keys for place in [(value, key), *places(value[key])]]
+
+
+@pytest.mark.usefixtures("capped")
+async def test_any_damage_gives_a_chat_or_one_message(start, tmp_path):
+    (tmp_path / "n.txt").write_text("20")
+    person = await start()
+    await person("/attach n.txt", "run 1", "say two", "/retry")
+    manifest = Run(person.folder).manifest
+    wholes = {name: (person.folder / name).read_bytes() for name in ("chat.json", "tasks.jsonl", "rollouts.jsonl")}
+    values = st.sampled_from([None, True, -1, 0, 1, 2, 10**30, 1.5, "", "a", "0" * 64, [], [[0, 0]], [[9, 9]], {}])
+
+    def load_with(name, data):
+        (person.folder / name).write_bytes(data)
+        with suppress(UsageError):
+            exchanges = Saved(person.folder, manifest).load().exchanges
+            assert not exchanges or prompt_for(exchanges)[0]["role"] == "user"
+        (person.folder / name).write_bytes(wholes[name])
+
+    @given(st.data())
+    def with_a_value_replaced(data):
+        chat = json.loads(wholes["chat.json"])
+        container, key = data.draw(st.sampled_from(places(chat)))
+        container[key] = data.draw(values)
+        load_with("chat.json", json.dumps(chat).encode())
+
+    @given(st.sampled_from(list(wholes)), st.floats(0, 1), st.integers(0, 2000), st.binary(max_size=3))
+    def with_bytes_replaced(name, share, size, new):
+        at = int(share * len(wholes[name]))
+        load_with(name, wholes[name][:at] + new + wholes[name][at + size :])
+
+    with_a_value_replaced()
+    with_bytes_replaced()
+    load_with("chat.json", b'{"a":' + b"[" * 10**6)

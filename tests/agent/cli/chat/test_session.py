@@ -122,6 +122,25 @@ async def test_files_go_in_and_come_out(start, server, tmp_path):
             await person(line)
 
 
+async def test_a_file_in_tmp_is_saved_by_the_name_that_the_model_used(start, tmp_path):
+    person = await start()
+    shown = await person(
+        "run import os; os.mkdir('a'); [open(f, 'w').write(f) for f in ('/tmp/r.csv', '/tmp/x', 'a/x')]"
+    )
+    assert "tmp/r.csv" in shown
+    await person("/save /tmp/r.csv", "/save r.csv new/")
+    assert (tmp_path / "r.csv").read_text() == (tmp_path / "new" / "r.csv").read_text() == "/tmp/r.csv"
+    with pytest.raises(UsageError, match="a/x, tmp/x"):
+        await person("/save x")
+
+
+async def test_a_thread_does_not_make_every_turn_run_the_cells_again(start):
+    person = await start()
+    await person("run import threading as t; t.Thread(target=t.Event().wait, daemon=True).start(); x = 1", "run x += 1")
+    assert list(person.chat.state._checkpoints) == [0]
+    assert "It gave: 1" in await person("/undo", "run x")
+
+
 async def test_a_side_effect_is_refused_with_nobody_to_ask(start, tmp_path):
     person = await start(tools="send")
     assert "not approved" in await person("send out.txt")
