@@ -9,9 +9,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
+from typing import TYPE_CHECKING, Literal, TypeVar
 
-from cyclopts import Parameter
 from prompt_toolkit import Application
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.layout import FormattedTextControl, Layout, Window
@@ -19,6 +18,7 @@ from rich.console import Console
 from rich.panel import Panel
 from rich.table import Table
 
+from workings.cli.flags import Switch
 from workings.cli.terminal import plain
 from workings.errors import UsageError
 from workings.runs.annotations import Annotation, Mark, Preference, StepMark, StepMarks, annotations_log, standing
@@ -33,7 +33,6 @@ if TYPE_CHECKING:
     from workings.policies.template import ChatTemplate
 
 T = TypeVar("T", bound=str)
-Switch = Annotated[bool, Parameter(negative=())]
 Move = Literal["skip", "undo"]
 
 _MARKS: dict[str, Mark | Move] = {"c": "correct", "n": "neutral", "i": "incorrect", "s": "skip", "u": "undo"}
@@ -142,7 +141,7 @@ class _Sitting:
         """The marks so far, and all the steps. Marks of steps that were cut in another way are asked for again."""
         labels = self._labels.latest(record)
         steps = pieces(record, labels, None if labels and labels.steps else self._template)
-        made = standing(self._log, record.position, StepMarks).get(record.sample, ())
+        made = standing(self._log, record, StepMarks)
         marks = next((each.steps for each in made if each.by == self._by), ())
         same = [(mark.step, mark.tokens) for mark in marks] == [
             (step.step, step.tokens) for step in steps[: len(marks)]

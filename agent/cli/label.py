@@ -10,12 +10,14 @@ from typing import Annotated
 from cyclopts import Parameter
 from rich.console import Console
 
-from workings.cli.options import Options, flags
+from workings.cli.flags import UNSCORED_STATUS, RewardOptions, flags
+from workings.cli.options import AgentOptions, Options
 from workings.cli.scale import Scale
 from workings.cli.terminal import plain
 from workings.runs.labels import Labelling, label_run
 from workings.runs.step_labels import LabelTally
 from workings.runs.store import Run
+from workings.runs.summary import labels_found
 from workings.strategies.settings import StrategySettings
 
 _LINE_SECONDS = 10
@@ -27,6 +29,8 @@ def label(
     *,
     how: Annotated[Labelling | None, flags("Labels")] = None,
     base_url: Annotated[tuple[str, ...], Parameter(negative=())] = (),
+    agent: str | None = None,
+    rewards: RewardOptions | None = None,
     scale: Scale | None = None,
 ) -> None:
     """Label each step of a run by rolling out from it. The same command resumes.
@@ -36,11 +40,15 @@ def label(
     Args:
         folder: A run's folder. The model, tools and rewards are those that it was made with.
         base_url: Where the run's model is served now, if it has moved.
+        agent: The run's Agent, or a function that returns it, as file.py:name. A run made from Python needs this.
     """
     run = Run(folder)
-    options = Options.from_run(run)
-    model = replace(options.model, base_url=base_url or options.model.base_url)
-    options = replace(options, model=model, strategy=StrategySettings())
+    made = Options() if agent and not run.manifest.settings else Options.from_run(run)
+    if agent:
+        own = AgentOptions(agent=agent, sandbox=made.agent.sandbox, sandbox_image=made.agent.sandbox_image)
+        made = Options(agent=own, rewards=made.rewards)
+    model = replace(made.model, base_url=base_url or made.model.base_url)
+    options = replace(made, model=model, rewards=rewards or made.rewards, strategy=StrategySettings())
     tally = asyncio.run(_label(run, options, how or Labelling(), scale or Scale()))
     console = Console(soft_wrap=True)
     console.print(plain(_summary(tally)))
@@ -48,7 +56,7 @@ def label(
         for reason, count in reasons.most_common(10):
             console.print(plain(f"{verb} {count:,}: {reason}", "yellow"))
     if tally.failed:
-        sys.exit(3)
+        sys.exit(UNSCORED_STATUS)
 
 
 async def _label(run: Run, options: Options, how: Labelling, scale: Scale) -> LabelTally:
@@ -67,9 +75,4 @@ async def _label(run: Run, options: Options, how: Labelling, scale: Scale) -> La
 
 
 def _summary(tally: LabelTally) -> str:
-    steps = tally.steps
-    return (
-        f"{tally.rollouts - tally.skipped.total():,} rollouts labelled, {tally.with_error:,} with a bad step. "
-        f"Steps: {steps['good']:,} good and {steps['bad']:,} bad; {steps['measured']:,} measured and "
-        f"{steps['inferred']:,} inferred. {tally.tokens:,} tokens sampled."
-    )
+    return f"{labels_found(tally.figures())}. {tally.tokens:,} tokens sampled."

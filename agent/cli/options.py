@@ -19,15 +19,17 @@ from cyclopts import App, ArgumentCollection, Parameter
 from cyclopts.config import Dict
 
 from workings.agent import Agent
+from workings.cli.flags import RewardOptions, Switch, flags
 from workings.cli.sources import Sources
+from workings.episode import Budget
 from workings.errors import UsageError
-from workings.graph import Budget
 from workings.policies.base import Policy, Sampling
 from workings.policies.connect import EngineName, connect
 from workings.rewards.grader import Grader, grading_sandbox
 from workings.rewards.loading import explain, load, read_text
 from workings.runs.pool import Kit
 from workings.runs.store import Run
+from workings.sandboxes.limits import Limits
 from workings.strategies.settings import StrategySettings
 from workings.tools.toolbox import ToolLike
 
@@ -37,11 +39,6 @@ if TYPE_CHECKING:
 _ADDRESS = re.compile(r"^(\s*https?://)(?:[^/]*@)?([^?\s]*)(?:\?\S*)?", re.IGNORECASE)
 
 Config = Annotated[Path | None, Parameter(help="A TOML file of options, named as their flags are.")]
-
-
-def flags(group: str) -> Parameter:
-    """Spreads the fields of a class of options over flags of their own."""
-    return Parameter(name="*", group=group, negative_iterable=(), negative_none=())
 
 
 @flags("Model")
@@ -113,7 +110,11 @@ class AgentOptions:
     """Where code runs. By default docker if an engine answers, and else local."""
     sandbox_image: str | None = None
     """A Docker image with Python, in place of the one that is built on first use."""
-    allow_side_effects: Annotated[bool, Parameter(negative=())] = False
+    sandbox_package: tuple[str, ...] = ()
+    """A package to install in the image that is built, such as matplotlib. Repeatable."""
+    cell_seconds: float = Limits().seconds
+    """Time for one cell of code."""
+    allow_side_effects: Switch = False
     """Run calls that change the outside world, such as an API's POST, without asking. Otherwise they are refused."""
     temperature: float = Sampling().temperature
     top_p: float = Sampling().top_p
@@ -129,22 +130,6 @@ class AgentOptions:
     """Time in the model and tools for an episode."""
 
 
-@flags("Rewards")
-@dataclass(frozen=True, kw_only=True)
-class RewardOptions:
-    reward: tuple[str, ...] = ()
-    """A verifier's name or file.py:name, with an optional =WEIGHT. Repeat it to add rewards up. By default the
-    verifier follows from each task."""
-    judge_model: str | None = None
-    """The model that applies rubrics."""
-    judge_base_url: str | None = None
-    """Its server."""
-
-    def judge(self) -> Policy | None:
-        wanted = self.judge_model or self.judge_base_url
-        return connect(self.judge_model, base_url=self.judge_base_url) if wanted else None
-
-
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class Options:
@@ -158,8 +143,14 @@ class Options:
     def from_run(cls, run: Run) -> Self:
         """The options that `workings run` was last given for this run."""
         if not run.manifest.settings:
-            raise UsageError(f"{run.folder} was made from Python, so its agent cannot be built again from its record.")
-        return msgspec.convert(run.manifest.settings, cls, dec_hook=lambda kind, value: kind(**value))
+            raise UsageError(
+                f"{run.folder} was made from Python, so it does not say how to build its agent. Name that with "
+                "--agent file.py:name, or do this from Python too."
+            )
+        try:
+            return msgspec.convert(run.manifest.settings, cls, dec_hook=lambda kind, value: kind(**value))
+        except ValueError as error:
+            raise UsageError(f"The settings in the run.json of {run.folder} are damaged: {error}") from error
 
     def as_json(self) -> dict[str, Any]:
         """For a run's record."""
@@ -173,6 +164,8 @@ class Options:
         return {
             "dtype": self.model.dtype,
             "tokenizer": self.model.tokenizer,
+            "cell_seconds": self.agent.cell_seconds,
+            "sandbox_package": sorted(self.agent.sandbox_package),
             "judge_model": self.rewards.judge_model,
             "scorer": strategy.scorer,
             "scorer_kind": strategy.scorer_kind,
@@ -180,9 +173,11 @@ class Options:
 
     def build(self) -> Kit:
         """The agent, grader and strategy. Nothing is loaded or contacted yet. End with `await kit.aclose()`."""
-        from workings.tools import python
+        from workings.tools.interpreter import python, sandbox_errors
 
-        interpreter = python(self.agent.sandbox, image=self.agent.sandbox_image)
+        with sandbox_errors():
+            packages, limits = self.agent.sandbox_package, Limits(seconds=self.agent.cell_seconds)
+        interpreter = python(self.agent.sandbox, image=self.agent.sandbox_image, packages=packages, limits=limits)
         agent = self._own_agent(self.agent.agent) if self.agent.agent else self._agent(interpreter)
         if self.agent.allow_side_effects:
             agent.approve = lambda call: True

@@ -3,19 +3,16 @@
 import json as json_module
 import sys
 from pathlib import Path
-from typing import Annotated
 
-from cyclopts import Parameter
 from rich.console import Console
 
 from workings.cli.curve import scaling_view
 from workings.cli.figures import figures_table
+from workings.cli.flags import Switch
 from workings.cli.terminal import printable
 from workings.errors import UsageError
 from workings.runs.report import figures, find_rollout
 from workings.runs.store import Run
-
-Switch = Annotated[bool, Parameter(negative=())]
 
 
 def report(

@@ -10,7 +10,8 @@ from cyclopts import App, Parameter
 from rich.console import Console
 
 from workings.cli.figures import figures_table
-from workings.cli.options import Config, Options, flags, from_environment_and_file
+from workings.cli.flags import UNSCORED_STATUS, flags
+from workings.cli.options import Config, Options, from_environment_and_file
 from workings.cli.progress import showing
 from workings.cli.scale import Scale
 from workings.cli.terminal import plain
@@ -19,8 +20,6 @@ from workings.runs.report import figures
 from workings.runs.store import Run
 from workings.runs.summary import tools_used
 from workings.runs.tasks import Layout
-
-UNSCORED_STATUS = 3
 
 run = App(name="run", config=from_environment_and_file)
 

@@ -12,7 +12,8 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from workings.cli.options import Options, flags
+from workings.cli.flags import flags
+from workings.cli.options import Options
 from workings.errors import UsageError
 from workings.runs.batch import open_pool
 from workings.runs.pool import Kit, Limits, Pool
@@ -45,7 +46,7 @@ class Scale(Limits):
 def _named_files(options: Options) -> Iterator[Path]:
     """The files that options name by a relative path, with the modules beside those that are Python."""
     agent, sources = options.agent, options.sources
-    specs = [agent.agent, agent.tools, options.strategy.scorer, *options.rewards.reward]
+    specs = [agent.agent, agent.tools, options.strategy.strategy, options.strategy.scorer, *options.rewards.reward]
     specs += [*sources.apis, sources.replay, sources.mcp]
     for word in re.split("[,:=]", ",".join(filter(None, specs))):
         path = Path(word.strip())

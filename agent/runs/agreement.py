@@ -19,7 +19,6 @@ class Agreement:
 
     def __init__(self, run: Run) -> None:
         self._labels, self._annotations = labels_log(run), annotations_log(run)
-        self.damaged = self._labels.log.damaged + self._annotations.log.damaged
         self._tally = LabelTally()
         self._made: dict[str, Counter[str]] = {kind: Counter() for kind in ("steps", "pairs", "replies")}
         self._steps: Votes = Counter()
@@ -28,30 +27,26 @@ class Agreement:
         self._pairs: Counter[bool] = Counter()
 
     def add(self, group: Group) -> None:
-        labels = {sample: history[-1] for sample, history in self._labels.by_sample(group.position).items()}
-        for each in labels.values():
-            self._tally.add(each)
         records = {record.sample: record for record in group.records}
-        for sample, made in standing(self._annotations, group.position, StepMarks).items():
-            for marks in made:
-                self._add_marks(marks.steps, labels[sample].steps if sample in labels else ())
-        for sample, preferences in standing(self._annotations, group.position, Preference).items():
-            for preference in preferences:
-                self._add_preference(preference, records.get(sample), records.get(preference.other))
-        for sample, verdicts in standing(self._annotations, group.position, ReplyVerdict).items():
-            for verdict in verdicts:
-                self._add_verdict(verdict, records.get(sample))
+        for record in group.records:
+            if labels := self._labels.latest(record):
+                self._tally.add(labels)
+            if not self._annotations.log.has(group.position):
+                continue
+            for marks in standing(self._annotations, record, StepMarks):
+                self._add_marks(marks.steps, labels.steps if labels else ())
+            for preference in standing(self._annotations, record, Preference):
+                self._add_preference(preference, record, records.get(preference.other))
+            for verdict in standing(self._annotations, record, ReplyVerdict):
+                self._add_verdict(verdict, record)
+
+    @property
+    def damaged(self) -> int:
+        return len(self._labels.log.damaged) + len(self._annotations.log.damaged)
 
     def figures(self) -> dict[str, Any]:
-        tally = self._tally
         return {
-            "labels": {
-                "rollouts": tally.rollouts - tally.skipped.total(),
-                "with_error": tally.with_error,
-                **{kind: tally.steps[kind] for kind in ("good", "bad", "measured", "inferred")},
-                "tokens": tally.tokens,
-                "skipped": dict(tally.skipped),
-            },
+            "labels": self._tally.figures(),
             "annotations": {kind: dict(sorted(counts.items())) for kind, counts in self._made.items()},
             "agreement": {
                 "steps": _with_kappa(self._steps),
@@ -72,17 +67,17 @@ class Agreement:
         elif paired and list(_spans(marks))[-1][::2] == list(_spans(labels))[-1][::2]:
             self._first_errors[True] += 1
 
-    def _add_preference(self, preference: Preference, this: Record | None, other: Record | None) -> None:
+    def _add_preference(self, preference: Preference, this: Record, other: Record | None) -> None:
         if preference.better in (None, "skipped"):
             return
         self._made["pairs"]["tied" if preference.better == "tie" else "decided"] += 1
-        mine, theirs = (record.reward if record else None for record in (this, other))
+        mine, theirs = this.reward, other.reward if other else None
         if preference.better != "tie" and mine is not None and theirs is not None and mixed([mine, theirs]):
             self._pairs[(preference.better == "this") == (mine > theirs)] += 1
 
-    def _add_verdict(self, verdict: ReplyVerdict, record: Record | None) -> None:
+    def _add_verdict(self, verdict: ReplyVerdict, record: Record) -> None:
         self._made["replies"]["good" if verdict.good else "bad"] += 1
-        if record and record.reward is not None:
+        if record.reward is not None:
             self._replies[verdict.good, record.status == "right"] += 1
 
 

@@ -8,6 +8,7 @@ from typing import Literal, TypeVar
 
 import msgspec
 
+from workings.runs.records import Record
 from workings.runs.store import Run, SideLog
 
 Mark = Literal["correct", "neutral", "incorrect"]
@@ -75,9 +76,6 @@ def annotations_log(run: Run) -> SideLog[Annotation]:
     return run.side_log("annotations", Annotation)  # type: ignore[arg-type]
 
 
-def standing(log: SideLog[Annotation], position: int, kind: type[A]) -> dict[int, list[A]]:
-    """The annotations of one kind that count for a task, by sample number."""
-    return {
-        sample: list({(each.by, each.subject): each for each in history if isinstance(each, kind)}.values())
-        for sample, history in log.by_sample(position).items()
-    }
+def standing(log: SideLog[Annotation], record: Record, kind: type[A]) -> list[A]:
+    """The annotations of one kind that count for a rollout."""
+    return list({(each.by, each.subject): each for each in log.history(record) if isinstance(each, kind)}.values())

@@ -11,6 +11,8 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
+import msgspec
+
 from workings.agent import Agent
 from workings.blocking import run_blocking
 from workings.errors import InfrastructureError, UsageError
@@ -25,6 +27,7 @@ from workings.runs.store import Run, write_manifest
 from workings.runs.tasks.reader import Layout, Source, placed_tasks
 from workings.strategies.base import Strategy
 from workings.strategies.single import React
+from workings.task import Task
 
 _CHECKED_AT_ONCE = 256
 _SYNC_SECONDS = 5
@@ -122,13 +125,22 @@ async def _spool(batch: Batch, pool: Pool, spool: IO[bytes], checked: int) -> tu
     tasks = islice(placed_tasks(batch.source, batch.layout), batch.limit)
     count = 0
     while chunk := list(islice(tasks, _CHECKED_AT_ONCE)):
+        spool.writelines(_line(*each) for each in chunk)
         await pool.start(partial(check_tasks, chunk[max(checked - count, 0) :]))
-        spool.writelines(encode(task) + b"\n" for _, task in chunk)
         count += len(chunk)
     if not count:
         place = f" in {batch.source}" if isinstance(batch.source, str | os.PathLike) else ""
         raise UsageError(f"There are no tasks{place}.")
     return count, count != batch.limit
+
+
+def _line(place: str, task: Task) -> bytes:
+    """A `Task` made in Python can hold what a run could not read back."""
+    try:
+        msgspec.json.decode(line := encode(task), type=Task)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"{place} cannot be stored: {error}.") from error
+    return line + b"\n"
 
 
 @asynccontextmanager

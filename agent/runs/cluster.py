@@ -1,7 +1,7 @@
 """A pool of Ray actors. Each makes its own kit, with its own sandbox, and runs the jobs that a local pool would.
 
 Jobs and results travel through Ray, and only the scheduling process writes, so no filesystem is shared. The jobs of
-a lost worker go to the others, while Ray starts it again on a node that lives.
+a lost worker fail, and it gets no more until Ray has started it again on a node that lives.
 """
 
 import asyncio
@@ -35,6 +35,10 @@ _WAIT_FOR_WORKER_SECONDS = 60
 _CLOSE_SECONDS = _KNOCK_SECONDS = 10
 
 
+class _Restarted(InfrastructureError):
+    """Ray restarts an idle worker without anyone noticing, and the new one has not been opened."""
+
+
 class _Worker:
     """The actor. It returns errors and does not raise them, so that they arrive as themselves."""
 
@@ -43,6 +47,7 @@ class _Worker:
         self._make, self._limits = make, limits
         self._kit: Kit | None = None
         self._pool: LocalPool | None = None
+        self._opened = False
         self._door = asyncio.Lock()
 
     def _local(self) -> LocalPool:
@@ -51,15 +56,18 @@ class _Worker:
             self._pool = LocalPool(self._kit, self._limits)
         return self._pool
 
-    async def open(self) -> tuple[int, bytes] | WorkingsError:
+    async def open(self, breadth: int) -> tuple[int, bytes] | WorkingsError:
         """How many jobs it takes at once, and what it makes them with."""
         try:
-            await self._local().open()
+            await self._local().open(breadth)
+            self._opened = True
             return self._local().capacity, encode(await self._local().start(describe))
         except Exception as error:
             return _portable(error)
 
-    async def run(self, job: Job[T]) -> T | WorkingsError:
+    async def run(self, job: Job[T], opened: bool) -> T | WorkingsError:
+        if opened and not self._opened:
+            return _Restarted("Ray had restarted it.")
         try:
             pool = self._local()
             async with self._door:
@@ -79,6 +87,10 @@ class _Worker:
 def _portable(error: Exception) -> WorkingsError:
     kind = UsageError if isinstance(error, UsageError) else InfrastructureError
     return kind(str(error) if isinstance(error, WorkingsError) else explain(error))
+
+
+def _not_started(error: Exception) -> InfrastructureError:
+    return InfrastructureError(f"A Ray worker did not start. Is Workings installed there? {error}")
 
 
 async def _result(reference: Any) -> Any:
@@ -104,15 +116,17 @@ class ClusterPool:
         self.changed = asyncio.Event()
         self._remotes = [_Remote(actor) for actor in actors]
         self._made_with: bytes | None = None
+        self._breadth = 1
         self._running = 0
 
-    async def open(self) -> None:
+    async def open(self, breadth: int = 1) -> None:
         from ray.exceptions import RayError
 
+        self._breadth = breadth
         try:
             await together(map(self._join, self._remotes))
         except RayError as error:
-            raise InfrastructureError(f"A Ray worker did not start. Is Workings installed there? {error}") from error
+            raise _not_started(error) from error
 
     def has_room(self) -> bool:
         return self._running < sum(remote.capacity for remote in self._present())
@@ -143,7 +157,7 @@ class ClusterPool:
         return [remote for remote in self._remotes if remote.returning is None or remote.returning.done()]
 
     async def _join(self, remote: _Remote) -> None:
-        remote.capacity, made_with = await _result(remote.actor.open.remote())
+        remote.capacity, made_with = await _result(remote.actor.open.remote(self._breadth))
         self._made_with = self._made_with or made_with
         if made_with != self._made_with:
             raise UsageError(
@@ -152,26 +166,28 @@ class ClusterPool:
             )
 
     async def _run(self, job: Job[T]) -> T:
-        from ray.exceptions import RayActorError
+        # Not every loss is a `RayActorError`: a worker that Ray kills to free memory gives an `OutOfMemoryError`.
+        from ray.exceptions import RayError
 
-        for _ in range(len(self._remotes) + 1):
-            if not self._present():
-                waits = [remote.returning for remote in self._remotes if remote.returning]
-                await asyncio.wait(waits, timeout=_WAIT_FOR_WORKER_SECONDS, return_when=asyncio.FIRST_COMPLETED)
-            remote = min(self._present(), key=lambda remote: remote.load / remote.capacity, default=None)
-            if remote is None:
-                raise InfrastructureError("No Ray worker is left.")
-            remote.load += 1
-            try:
-                result: T = await _result(remote.actor.run.remote(job))
-                return result
-            except RayActorError as error:
-                lost = error
-                if remote in self._present():
-                    remote.returning = asyncio.create_task(self._await_return(remote))
-            finally:
-                remote.load -= 1
-        raise InfrastructureError(f"Ray workers keep dying: {lost}")
+        if not self._present():
+            waits = [remote.returning for remote in self._remotes if remote.returning]
+            await asyncio.wait(waits, timeout=_WAIT_FOR_WORKER_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+        remote = min(self._present(), key=lambda remote: remote.load / remote.capacity, default=None)
+        if remote is None:
+            raise InfrastructureError("No Ray worker is left.")
+        remote.load += 1
+        try:
+            result: T = await _result(remote.actor.run.remote(job, self._made_with is not None))
+            return result
+        except (RayError, _Restarted) as error:
+            if self._made_with is None:
+                raise _not_started(error) from error
+            if remote in self._present():
+                remote.returning = asyncio.create_task(self._await_return(remote))
+            first_line = str(error).partition("\n")[0]
+            raise InfrastructureError(f"A Ray worker was lost: {first_line}") from error
+        finally:
+            remote.load -= 1
 
     async def _await_return(self, remote: _Remote) -> None:
         from ray.exceptions import RayError
@@ -199,7 +215,8 @@ async def open_cluster(
         # Workers mostly wait, and reserve no CPU, so that those of a lost node always find room on another.
         # They do ask for a little memory: Ray puts an actor that asks for nothing on a random node.
         kind = ray.remote(num_cpus=0, memory=2**20, max_restarts=-1, max_concurrency=1_000_000)(_Worker)
-        places = (NodeAffinitySchedulingStrategy(node, soft=True) for node in _places(ray.nodes(), workers))
+        places = [NodeAffinitySchedulingStrategy(node, soft=True) for node in _places(ray.nodes(), workers)]
+        environment["WORKINGS_WORKERS"] = str(len(places))  # They share out each API's rate and quota.
         pool = ClusterPool([kind.options(scheduling_strategy=at).remote(make, limits, environment) for at in places])
         try:
             yield pool

@@ -12,7 +12,7 @@ from workings.runs.step_labels import Labels, labels_log
 from workings.runs.store import Run, SideLog
 from workings.seeds import derive_seed
 from workings.strategies.transcript import step_text, step_texts
-from workings.trace import Step
+from workings.trace import Step, StopReason
 
 if TYPE_CHECKING:
     from workings.policies.template import ChatTemplate
@@ -45,13 +45,12 @@ def rollouts_to_mark(run: Run, log: SideLog[Annotation], by: str, *, shuffle: bo
 
     def ranked() -> Iterator[tuple[tuple[float, ...], Record]]:
         for group in run.groups():
-            labelled, marked = labels.by_sample(group.position), standing(log, group.position, StepMarks)
             right, wrong = (sum(each.status == status for each in group.records) for status in ("right", "wrong"))
             of_task = _doubt(_chance(right, right + wrong))
             for turn, record in enumerate(sorted(group.records, key=lambda each: each.status == "right")):
-                mine = next((made for made in marked.get(record.sample, ()) if made.by == by), None)
-                if record.usage.turns and not (mine and mine.done):
-                    chances = _chances(run, record, labelled[record.sample][-1] if record.sample in labelled else None)
+                mine = next((made for made in standing(log, record, StepMarks) if made.by == by), None)
+                if _replied(record) and not (mine and mine.done):
+                    chances = _chances(run, record, labels.latest(record))
                     rank = (_lot(record),) if shuffle else (-max(map(_doubt, chances), default=of_task), turn)
                     yield (not (mine and mine.steps), *rank), record
 
@@ -65,8 +64,8 @@ def pairs_to_judge(
 
     def ranked() -> Iterator[tuple[tuple[float, ...], tuple[Record, Record]]]:
         for group in run.groups():
-            made = standing(log, group.position, Preference)
-            judged = {(sample, each.other) for sample in made for each in made[sample] if each.by == by and each.better}
+            made = ((record, each) for record in group.records for each in standing(log, record, Preference))
+            judged = {(record.sample, each.other) for record, each in made if each.by == by and each.better}
             for turn, (first, second) in enumerate(_neighbours(group)):
                 pair = (first, second) if first.sample < second.sample else (second, first)
                 if (pair[0].sample, pair[1].sample) not in judged:
@@ -97,6 +96,13 @@ def _paragraphs(step: Step, template: "ChatTemplate | None") -> Iterator[Piece]:
             yield Piece(step.id, paragraph, end - start)
             text = text.removeprefix(paragraph).lstrip()
     yield Piece(step.id, text, step.turn.output_tokens - cuts[-1])
+
+
+def _replied(record: Record) -> bool:
+    """Whether the model wrote anything after the user last spoke. Most endings say so without the tree."""
+    if record.usage.stop_reason in (StopReason.ANSWER, StopReason.TOOL_CALLS, StopReason.MAX_STEPS):
+        return True
+    return record.trajectory is not None and any(step.turn for step in record.trajectory.leaf.reply())
 
 
 def _chances(run: Run, record: Record, labels: Labels | None) -> list[float]:

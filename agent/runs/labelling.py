@@ -71,8 +71,9 @@ class Labeller:
         cut = [(step, piece) for step in steps for piece in await self._agent.policy.paragraphs(step)]
         pieces = [piece for _, piece in cut]
         results: dict[int, list[bool]] = {}
+        right = await self._is_right(trajectory)
         if pieces and pieces[-1].stop_reason:
-            results[len(pieces) - 1] = [await self._is_right(trajectory)]
+            results[len(pieces) - 1] = [right]
         spent = 0
         async with AsyncExitStack() as branches:
             reached: dict[int, Branch] = {}
@@ -92,8 +93,10 @@ class Labeller:
                 spent += tokens
 
             if self._method == "full":
-                starts = [(index, await reach(index)) for index in range(len(pieces)) if index not in results]
-                await together(probe(index, branch) for index, branch in starts)
+                for index in range(len(pieces) - len(results)):  # One by one, so that few interpreters are alive.
+                    branch = await reach(index)
+                    await reached.pop(index - 1).close()
+                    await probe(index, branch)
                 first_bad = None
             else:
                 # The step at `good` can still lead to a right answer, and the one at `first_bad` cannot.
@@ -103,7 +106,7 @@ class Labeller:
                         await probe(index, await reach(index))
                     good, first_bad = (index, first_bad) if any(results[index]) else (good, index)
                     index = (good + first_bad) // 2
-        return Labels(self._method, self._rollouts, tuple(self._describe(cut, results, first_bad)), spent)
+        return Labels(self._method, self._rollouts, tuple(self._describe(cut, results, first_bad, right)), spent)
 
     async def _open(self, step: Step) -> Branch:
         branch = await self._agent.resume(step, seed=derive_seed("label", step.id), tools=self._tools)
@@ -130,17 +133,18 @@ class Labeller:
         return results, spent
 
     def _describe(
-        self, cut: list[tuple[Step, Step]], results: dict[int, list[bool]], first_bad: int | None
+        self, cut: list[tuple[Step, Step]], results: dict[int, list[bool]], first_bad: int | None, right: bool
     ) -> Iterator[StepLabel]:
         before = self._start_value if first_bad is None else 1.0
         for index, (step, piece) in enumerate(cut):
             verdicts = results.get(index, [])
             wins, trials = sum(verdicts), len(verdicts)
-            good = wins > 0 if first_bad is None else index < first_bad
+            # A right trajectory is itself the proof that a right answer can be reached from each of its steps.
+            good = (wins > 0 or right) if first_bad is None else index < first_bad
             unbiased = first_bad is None or piece.stop_reason or (trials and not wins)
             value = wins / trials if unbiased else None
             after = wins / trials if first_bad is None else float(good)
-            source: Literal["measured", "inferred"] = "measured" if trials else "inferred"
+            source: Literal["measured", "inferred"] = "measured" if trials and good == (wins > 0) else "inferred"
             tokens = sampled_tokens([piece])
             yield StepLabel(step.id, step_text(piece), tokens, good, source, wins, trials, value, after - before)
             before = after

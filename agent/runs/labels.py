@@ -10,6 +10,7 @@ from typing import Any
 from workings.agent import Agent
 from workings.blocking import run_blocking
 from workings.concurrency import together
+from workings.episode import needs_approval
 from workings.errors import InfrastructureError, ReplayDiverged, UsageError
 from workings.rewards.grader import Grader, Rewards
 from workings.runs.batch import open_pool
@@ -20,6 +21,7 @@ from workings.runs.rollout import declared_tools, verdict_on
 from workings.runs.scheduler import work_through
 from workings.runs.step_labels import Labels, LabelTally, Method, labels_log
 from workings.runs.store import Run, SideLog
+from workings.strategies.base import Outcome
 from workings.trace import Trajectory
 
 _UNSOLVED = "the policy never solved its task"
@@ -45,14 +47,14 @@ class Labelling:
 async def label_run(
     run: Run, pool: Pool, how: Labelling, progress: Callable[[LabelTally], None] = lambda tally: None
 ) -> LabelTally:
-    """Label each scored rollout that has no labels of this kind yet. Labels of another kind are kept beside them."""
+    """Label each scored rollout that has no labels as thorough as these yet. Older ones stay in the log."""
     tally, log = LabelTally(), labels_log(run)
 
     def works() -> Iterator[_Task]:
         for group in islice(run.groups(), how.limit):
-            labelled, wanted = log.by_sample(group.position), []
+            wanted = []
             for record in group.records[: how.samples]:
-                newest = labelled[record.sample][-1] if record.sample in labelled else None
+                newest = log.latest(record)
                 if newest and _stands(newest, group, how):
                     tally.add(newest)
                 elif record.reward is not None:
@@ -61,7 +63,8 @@ async def label_run(
                 yield _Task(group, wanted, how, log, tally, progress)
 
     with log.writing():
-        await pool.open()
+        samples = min(how.samples or run.manifest.samples, run.manifest.samples)
+        await pool.open(samples * (how.rollouts if how.method == "full" else 1))
         await pool.start(partial(_check_kit, run.manifest))
         if failure := await work_through(pool, works()):
             raise InfrastructureError(f"Labelling stopped, because every attempt is failing: {failure}")
@@ -73,7 +76,7 @@ async def label_run(
 def _stands(labels: Labels, group: Group, how: Labelling) -> bool:
     """Whether stored labels need no redoing. A sample that was added since may have solved the task."""
     solved_since = labels.skipped == _UNSOLVED and any(record.status == "right" for record in group.records)
-    return (labels.method, labels.rollouts) == (how.method, how.rollouts) and not solved_since
+    return labels.method in (how.method, "full") and labels.rollouts >= how.rollouts and not solved_since
 
 
 @dataclass(eq=False)
@@ -98,6 +101,9 @@ class _Task:
     def fail(self, reason: str) -> None:
         self.failure = reason
 
+    def may_repeat(self) -> bool:
+        return True
+
     def close(self) -> None:
         if self.failure:
             self.tally.failed[self.failure] += len(self.wanted)
@@ -105,9 +111,12 @@ class _Task:
 
 
 async def _check_kit(manifest: Manifest, kit: Kit) -> None:
-    model = (await kit.agent.policy.describe(kit.agent.sampling)).model
-    if model != manifest.policy.model:
-        raise UsageError(f"The run was made by {manifest.policy.model}, so {model} cannot continue its steps.")
+    was, now = (
+        f"{each.model} ({each.tool_format} calls, {'token-exact' if each.token_exact else 'text only'})"
+        for each in (manifest.policy, await kit.agent.policy.describe(kit.agent.sampling))
+    )
+    if was != now:
+        raise UsageError(f"The run was made by {was}, so {now} cannot continue its steps.")
     rewards = kit.grader.describe()
     if (recorded := manifest.fixed.get("rewards", rewards)) != rewards:
         raise UsageError(
@@ -134,6 +143,9 @@ async def _label_group(group: Group, wanted: list[Record], how: Labelling, kit: 
 
     none = Labels(how.method, how.rollouts, skipped=_UNSOLVED)
     diverged = replace(none, skipped="its calls gave other results when replayed")
+    if await _had_side_effects(outcomes, kit.agent):
+        # A fork is never allowed such a call, so every step before it would look bad.
+        return [replace(none, skipped="its task's rollouts made calls that have side effects")] * len(wanted)
     tools = declared_tools(group.task)
     labeller = Labeller(kit.agent, outcomes, is_right, method=how.method, rollouts=how.rollouts, tools=tools)
     try:
@@ -143,6 +155,12 @@ async def _label_group(group: Group, wanted: list[Record], how: Labelling, kit: 
     first, *rest = await together(map(label, wanted)) if solvable else [none] * len(wanted)
     # What was spent on the task as a whole is booked to its first rollout.
     return [replace(first, tokens=labeller.tokens - sum(labels.tokens for labels in rest)), *rest]
+
+
+async def _had_side_effects(outcomes: list[Outcome], agent: Agent) -> bool:
+    tools = await agent.toolbox.tools()
+    results = (result for outcome in outcomes for step in outcome.trajectory.steps for result in step.results())
+    return any(seen.ran and needs_approval(call, tools) for call, seen in results)
 
 
 async def alabel(agent: Agent, folder: str | os.PathLike[str], *, rewards: Rewards = (), **how: Any) -> LabelTally:

@@ -11,12 +11,14 @@ from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
 from workings.errors import UsageError
 from workings.runs.files import encode
+
+T = TypeVar("T")
 
 
 class _Owner(msgspec.Struct):
@@ -26,13 +28,14 @@ class _Owner(msgspec.Struct):
 _owner = msgspec.json.Decoder(_Owner)
 
 
-class Log:
+class Log(Generic[T]):
     """Lines by the position of their task. It shows the file as it was when first read, and its own additions."""
 
-    def __init__(self, path: Path, tasks: int) -> None:
+    def __init__(self, path: Path, tasks: int, kind: type[T] = Any) -> None:
         self.path = path
-        self.damaged = 0
-        """Whole lines that could not be read, as after a power cut. Their rollouts count as not done."""
+        self.damaged: set[int] = set()
+        """The numbers of the lines that were met and could not be read, as after a power cut. They are skipped."""
+        self._decoder = msgspec.json.Decoder(kind)
         self._newest = array("q", [-1]) * tasks
         self._previous = array("q")
         self._starts = array("q", [0])
@@ -40,13 +43,19 @@ class Log:
         self._writer: int | None = None
         self._catch_up()
 
-    def lines(self, position: int) -> list[bytes]:
+    def has(self, position: int) -> bool:
+        return self._newest[position] >= 0
+
+    def lines(self, position: int) -> list[T]:
         """A task's lines, oldest first."""
         lines = []
         number = self._newest[position]
         while number >= 0 and self._reader is not None:
             start = self._starts[number]
-            lines.append(os.pread(self._reader, self._starts[number + 1] - start, start))
+            try:
+                lines.append(self._decoder.decode(os.pread(self._reader, self._starts[number + 1] - start, start)))
+            except (ValueError, RecursionError):
+                self.damaged.add(number)
             number = self._previous[number]
         return lines[::-1]
 
@@ -62,7 +71,7 @@ class Log:
                 self.sync()
                 self._writer = None
 
-    def append(self, position: int, line: Any) -> None:
+    def append(self, position: int, line: T) -> None:
         """Add a value that has this `position` field. It is with the operating system when this returns."""
         assert self._writer is not None, "append() belongs inside writing()"
         data = encode(line) + b"\n"
@@ -97,9 +106,9 @@ class Log:
                     break
                 try:
                     position = _owner.decode(line).position
-                except ValueError:
+                except (ValueError, RecursionError):
                     position = -1
-                    self.damaged += 1
+                    self.damaged.add(len(self._previous))
                 self._index(position, len(line))
 
     def _index(self, position: int, length: int) -> None:

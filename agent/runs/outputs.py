@@ -15,7 +15,7 @@ from workings.runs.tasks.columns import IDS, QUESTIONS, Row, canonical
 from workings.runs.tasks.reader import Layout, task_of
 from workings.runs.tasks.rows import read_rows
 from workings.task import Task
-from workings.trace import Step, StopReason, ToolCall, Trajectory, Turn
+from workings.trace import Step, StopReason, Trajectory, Turn
 
 RESPONSES = ("response", "completion", "model_output", "output", "generation", "prediction", "solution")
 """By rank. `solution` is last, since beside one of the others it is the reference."""
@@ -63,7 +63,7 @@ def _bad(place: str, id: str | None, error: UsageError) -> Graded:
 
 def _read(row: Row, cells: Mapping[Any, Any], column: str | None, layout: Layout, id: str) -> tuple[Task, Trajectory]:
     rest = {canonical(name): value for name, value in cells.items()}
-    calls = _calls(rest.pop("tool_calls", None))
+    calls = None if (given := rest.pop("tool_calls", None)) is None else fields.calls_of(given)
     name = canonical(column) if column else next((name for name in RESPONSES if name in rest), None)
     if name not in rest and calls is None:
         raise row.error("no column holds the response; name one with --response-column")
@@ -84,19 +84,3 @@ def _read(row: Row, cells: Mapping[Any, Any], column: str | None, layout: Layout
     return task, Trajectory(
         Step.root(task.messages).child(0, turn=Turn(text, text, calls=calls or ()), stop_reason=ending)
     )
-
-
-def _calls(value: Any) -> tuple[ToolCall, ...] | None:
-    """Calls as `{name, arguments}`, or in OpenAI's wrapping of that."""
-    if value is None:
-        return None
-    calls = []
-    for index, each in enumerate(fields.objects_of(value, "tool_calls")):
-        function = each.get("function", each)
-        if not isinstance(function, Mapping) or not isinstance(function.get("name"), str):
-            raise UsageError("each of tool_calls needs a name and arguments.")
-        arguments = fields.structure(function.get("arguments", {}))
-        valid = isinstance(arguments, dict)
-        error = None if valid else "its arguments are not a JSON object"
-        calls.append(ToolCall(str(index), function["name"], arguments if valid else {}, error))
-    return tuple(calls)

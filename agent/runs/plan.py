@@ -123,10 +123,18 @@ class _Rollout:
     """The rollouts of its group that have ended."""
     attempts: int = 0
 
+    @property
+    def generated(self) -> bool:
+        return self.record is not None and self.record.line.generated
+
+    def may_repeat(self) -> bool:
+        """An episode that failed may have made a call with side effects first."""
+        return self.generated or not self.plan.run.manifest.fixed.get("side_effects")
+
     def job(self) -> Job[Any]:
         self.plan.progress.retries += self.attempts > 0
         self.attempts += 1
-        if self.record and self.record.line.generated:
+        if self.record and self.generated:
             return partial(score_again, self.record)
         return partial(roll_out, self.position, self.task, self.sample, self.plan.seed)
 
@@ -145,8 +153,7 @@ class _Rollout:
 
     def fail(self, reason: str) -> None:
         score = Score.unscored(reason)
-        generated = self.record and self.record.line.generated
-        self.finish(score if generated else Line(self.position, self.task.id, self.sample, score))
+        self.finish(score if self.generated else Line(self.position, self.task.id, self.sample, score))
 
     def close(self) -> None:
         assert self.record is not None

@@ -21,12 +21,17 @@ from workings.trace import Step, Trajectory, Turn
 
 T = TypeVar("T")
 
-Guided = Callable[[Callable[[Trajectory], Awaitable[float]]], Strategy]
+Verify = Callable[[Trajectory], Awaitable[float]]
+Guided = Callable[[Verify], Strategy]
 """Makes a strategy for one task from that task's verifier. The answer key then steers the search."""
 
 _BATCHING_SLOTS = 256
 _OTHER_SLOTS = 32
 _EPISODES_PER_SLOT = 4
+
+
+async def _no_reward(trajectory: Trajectory) -> float:
+    return 0.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +43,10 @@ class Kit:
     strategy: Strategy | Guided = field(default_factory=React)
     closers: tuple[Callable[[], Awaitable[None]], ...] = ()
     """For what is the kit's to close besides its grader, in the order that they were made."""
+
+    def strategy_for(self, verify: Verify = _no_reward) -> Strategy:
+        """The kit's own, or a guided one that is new and the caller's to close."""
+        return self.strategy if isinstance(self.strategy, Strategy) else self.strategy(verify)
 
     async def aclose(self) -> None:
         async with AsyncExitStack() as stack:
@@ -56,8 +65,8 @@ class Limits:
     concurrency: int | None = None
     """Requests to the model. By default 256 for vLLM and SGLang, and 32 otherwise."""
     max_episodes: int | None = None
-    """Episodes, counting those in tools and rewards. By default four times the concurrency, or equal to it under a
-    time budget, which a wait for the model would use up."""
+    """Episodes, counting those in tools and rewards, and the branches of a search. By default four times the
+    concurrency, or equal to it under a time budget, which a wait for the model would use up."""
 
     def __post_init__(self) -> None:
         for name in ("concurrency", "max_episodes"):
@@ -78,8 +87,11 @@ class Pool(Protocol):
     def unfinished_tokens(self) -> int:
         """Sampled by jobs that are still running, as far as is known here."""
 
-    async def open(self) -> None:
-        """Load or connect to the model. Before this, jobs can run but must not sample."""
+    async def open(self, breadth: int = 1) -> None:
+        """Load or connect to the model. Before this, jobs can run but must not sample.
+
+        `breadth` is about how many episodes, or searches, a job holds at once.
+        """
 
     def has_room(self) -> bool: ...
 
@@ -101,8 +113,9 @@ class LocalPool:
         self._limits = limits or Limits()
         self._running = 0
 
-    async def open(self) -> None:
-        self.slots, self.capacity = await self._limits.resolve(self._kit.agent)
+    async def open(self, breadth: int = 1) -> None:
+        self.slots, episodes = await self._limits.resolve(self._kit.agent)
+        self.capacity = max(episodes // (breadth * self._kit.strategy_for().breadth), 1)
         self.gate = asyncio.Semaphore(self.slots)
 
     def has_room(self) -> bool:

@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
+from workings.errors import UsageError
 from workings.policies.base import PolicyInfo
 from workings.rewards.base import Score
 from workings.runs.files import encode
 from workings.runs.tree import Tree, flatten, rebuild
+from workings.seeds import derive_id
 from workings.strategies.base import Outcome
 from workings.task import Task
 from workings.tools.base import ToolSpec
@@ -36,8 +38,8 @@ class Manifest:
     """The sampling, budgets, seed and rewards: with the policy and tools, what a resumed run may not change."""
     settings: dict[str, Any] = field(default_factory=dict)
     """The command's options, from which later commands build the same agent and grader."""
-    samples: int = 1
-    tasks: int = 0
+    samples: Annotated[int, msgspec.Meta(ge=1)] = 1
+    tasks: Annotated[int, msgspec.Meta(ge=0)] = 0
     all_tasks: bool = False
     """Whether the tasks are the whole of their source, and not its first few."""
     seconds: float = 0.0
@@ -146,9 +148,20 @@ class Record:
         return self.score.reward if self.score else None
 
     @cached_property
+    def stamp(self) -> str:
+        """Tells it from another attempt at the same rollout, by its counts and timings."""
+        return derive_id(encode(self.usage).decode())
+
+    @cached_property
     def outcome(self) -> Outcome | None:
         """`None` if generating it failed, and then the score's reason says how."""
-        return rebuild(_tree.decode(self.line.tree), self.tools) if self.line.generated else None
+        try:
+            return rebuild(_tree.decode(self.line.tree), self.tools) if self.line.generated else None
+        except (ValueError, KeyError, RecursionError) as error:
+            raise UsageError(
+                f"The steps of the task {self.task.id!r}, sample {self.sample}, are damaged ({error!r}). "
+                "Delete that line of rollouts.jsonl, and `workings run` does the rollout again."
+            ) from error
 
     @property
     def trajectory(self) -> Trajectory | None:

@@ -12,7 +12,7 @@ from workings.errors import InfrastructureError, UsageError
 from workings.rewards.base import Score
 from workings.rewards.grader import Grader
 from workings.runs.files import replacing
-from workings.runs.log import Log, exclusive
+from workings.runs.log import exclusive
 from workings.runs.ordered import in_order
 from workings.runs.records import Record
 from workings.runs.step_labels import Labels, labels_log
@@ -49,7 +49,7 @@ async def regrade(
         await _check(run, grader)
         with run.scores.writing(), replacing(run.scores.log.path) as draft:
             shutil.copyfile(run.scores.log.path, draft)
-            with SideLog(Log(draft, run.manifest.tasks), Score).writing() as scores:
+            with SideLog(draft, run.manifest.tasks, Score).writing() as scores:
                 summary = await _score_all(run, grader, scores, progress)
             if summary.after.keys() == {"unscored"}:
                 raise InfrastructureError(

@@ -38,7 +38,7 @@ def figures(run: Run, watch: Callable[[Group], None] = lambda group: None) -> di
         "tasks": tasks,
         "samples": manifest.samples,
         "not_run": manifest.tasks * manifest.samples - tally.rollouts,
-        "damaged_lines": run.rollouts.damaged + run.scores.log.damaged + agreement.damaged,
+        "damaged_lines": len(run.rollouts.damaged) + len(run.scores.log.damaged) + agreement.damaged,
         "mixed_groups": mixed_groups,
         **tally.figures(),
         "seconds": round(manifest.seconds, 3),

@@ -67,7 +67,9 @@ def open_run(folder: Path, run: Run | None, manifest: Manifest, spool: IO[bytes]
     else:
         old = run.manifest
         _compare(folder, _identity(old), _identity(manifest))
-    manifest = replace(manifest, samples=max(old.samples, manifest.samples), seconds=old.seconds)
+    # A sitting from Python has no options to record, and leaves those of the command.
+    kept: dict[str, Any] = {"fixed": old.fixed | manifest.fixed, "settings": manifest.settings or old.settings}
+    manifest = replace(manifest, samples=max(old.samples, manifest.samples), seconds=old.seconds, **kept)
     if manifest.tasks > old.tasks:
         spool.seek(0)
         return Run.create(folder, manifest, spool)

@@ -31,7 +31,7 @@ async def describe(kit: Kit) -> Manifest:
     agent = kit.agent
     tools = await agent.toolbox.tools()
     facts = [await tool.prepare() for tool in tools.values()]
-    strategy = kit.strategy if isinstance(kit.strategy, Strategy) else kit.strategy(_no_reward)
+    strategy = kit.strategy_for()
     fixed = {
         "temperature": agent.sampling.temperature,
         "top_p": agent.sampling.top_p,
@@ -39,6 +39,7 @@ async def describe(kit: Kit) -> Manifest:
         "max_turn_tokens": agent.sampling.max_tokens,
         **{f"max_{name}": limit for name, limit in asdict(agent.budget).items()},
         "system": agent.system,
+        "side_effects": agent.approve is not None,
         "rewards": kit.grader.describe(),
         **{f"strategy {name}": value for name, value in _settings(strategy).items()},
     }
@@ -58,13 +59,13 @@ async def roll_out(position: int, task: Task, sample: int, run_seed: int, kit: K
     async def verify(trajectory: Trajectory) -> float:
         return (await verdict_on(task, trajectory, kit)).reward or 0.0
 
-    strategy = kit.strategy if isinstance(kit.strategy, Strategy) else kit.strategy(verify)
-    outcome = await strategy.arun(
-        kit.agent,
-        prompt_of(task, kit.grader.instruction(task)),
-        seed=derive_seed(run_seed, task.id, sample),
-        tools=declared_tools(task),
-    )
+    prompt, seed = prompt_of(task, kit.grader.instruction(task)), derive_seed(run_seed, task.id, sample)
+    strategy = kit.strategy_for(verify)
+    try:
+        outcome = await strategy.arun(kit.agent, prompt, seed=seed, tools=declared_tools(task))
+    finally:
+        if strategy is not kit.strategy:
+            await strategy.aclose()
     started = time.monotonic()
     score = await kit.grader.score(task, outcome.trajectory)
     took = time.monotonic() - started
@@ -105,7 +106,3 @@ def _settings(strategy: Strategy) -> dict[str, Any]:
     """A strategy's fields. An object among them, such as a scorer, is known only by its class."""
     plain = int | float | str | None
     return {name: each if isinstance(each, plain) else type(each).__name__ for name, each in vars(strategy).items()}
-
-
-async def _no_reward(trajectory: Trajectory) -> float:
-    return 0.0

@@ -30,6 +30,9 @@ class Work(Protocol):
     def fail(self, reason: str) -> None:
         """The job raised."""
 
+    def may_repeat(self) -> bool:
+        """Whether another attempt is safe."""
+
     def close(self) -> None:
         """There will be no more attempts."""
 
@@ -100,7 +103,7 @@ class _Scheduler:
             failure = str(error) if isinstance(error, WorkingsError) else explain(error)
             work.fail(failure)
         self._streak, self._failure = (0, "") if failure is None else (self._streak + 1, failure)
-        if failure is None or attempt == len(PAUSES):
+        if failure is None or attempt == len(PAUSES) or not work.may_repeat():
             work.close()
         else:
             self._pauses[work] = asyncio.get_running_loop().call_later(PAUSES[attempt], self._start, work, attempt + 1)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from workings.runs.store import Run, SideLog
 
@@ -66,3 +66,12 @@ class LabelTally:
         self.steps.update(kind for step in labels.steps for kind in ("good" if step.good else "bad", step.source))
         if labels.skipped:
             self.skipped[labels.skipped] += 1
+
+    def figures(self) -> dict[str, Any]:
+        return {
+            "rollouts": self.rollouts - self.skipped.total(),
+            "with_error": self.with_error,
+            **{kind: self.steps[kind] for kind in ("good", "bad", "measured", "inferred")},
+            "tokens": self.tokens,
+            "skipped": dict(self.skipped),
+        }

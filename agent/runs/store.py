@@ -7,8 +7,8 @@ lock, and works while the run is being written.
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import Any, Generic, Literal, Self, TypeVar, get_args
 
@@ -29,7 +29,6 @@ ROLLOUTS = "rollouts.jsonl"
 SideLogName = Literal["scores", "labels", "annotations"]
 _OWN_FILES = {MANIFEST, TASKS, ROLLOUTS, *(f"{name}.jsonl" for name in get_args(SideLogName))}
 
-_line = msgspec.json.Decoder(Line)
 _task = msgspec.json.Decoder(Task)
 
 
@@ -38,24 +37,28 @@ class _Entry(msgspec.Struct, Generic[T]):
     task_id: str
     sample: int
     value: T
+    stamp: str | None = None
+    """Of the rollout that it is about. With none, it is about whichever rollout has that place."""
 
 
 class SideLog(Generic[T]):
-    """Values added to rollouts afterwards, such as scores and labels. Old values are kept, and the newest counts."""
+    """Values added to rollouts afterwards, such as scores and labels. Old values are kept, and the newest counts.
 
-    def __init__(self, log: Log, kind: type[T]) -> None:
-        self.log = log
-        self._decoder = msgspec.json.Decoder(_Entry[kind])  # type: ignore[valid-type]
+    A rollout whose line was lost is generated again, and inherits nothing that was said of the lost one.
+    """
 
-    def by_sample(self, position: int) -> dict[int, list[T]]:
-        """All the values of one task's rollouts, oldest first."""
-        values: dict[int, list[T]] = {}
-        for entry in _decode(self._decoder, self.log.lines(position), self.log.path):
-            values.setdefault(entry.sample, []).append(entry.value)
-        return values
+    def __init__(self, path: Path, tasks: int, kind: type[T]) -> None:
+        self.log = Log(path, tasks, _Entry[kind])  # type: ignore[valid-type]
+        self._position: int | None = None
+        self._by_sample: dict[int, list[_Entry[T]]] = {}  # Readers go task by task, so one task's are kept.
 
     def history(self, record: Record) -> list[T]:
-        return self.by_sample(record.position).get(record.sample, [])
+        """A rollout's values, oldest first."""
+        if self._position != record.position:
+            self._position, self._by_sample = record.position, {}
+            for entry in self.log.lines(record.position):
+                self._by_sample.setdefault(entry.sample, []).append(entry)
+        return [each.value for each in self._by_sample.get(record.sample, ()) if each.stamp in (None, record.stamp)]
 
     def latest(self, record: Record) -> T | None:
         values = self.history(record)
@@ -65,10 +68,12 @@ class SideLog(Generic[T]):
     def writing(self) -> Iterator[Self]:
         """Take the right to `add`. A second writer of this log is refused."""
         with self.log.writing():
+            self._position = None
             yield self
 
     def add(self, record: Record, value: T) -> None:
-        self.log.append(record.position, _Entry(record.position, record.task.id, record.sample, value))
+        self.log.append(record.position, _Entry(record.position, record.task.id, record.sample, value, record.stamp))
+        self._position = None
 
 
 class Run:
@@ -77,6 +82,9 @@ class Run:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder)
         self.manifest = _read_manifest(self.folder)
+        tasks = self.folder / TASKS
+        if self.manifest.tasks > (tasks.stat().st_size if tasks.exists() else 0):  # An index is sized by that count.
+            raise self._tasks_changed(f"it lacks the {self.manifest.tasks:,} tasks that {MANIFEST} counts")
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})"
@@ -91,8 +99,8 @@ class Run:
         return cls(folder)
 
     @cached_property
-    def rollouts(self) -> Log:
-        return Log(self.folder / ROLLOUTS, self.manifest.tasks)
+    def rollouts(self) -> Log[Line]:
+        return Log(self.folder / ROLLOUTS, self.manifest.tasks, Line)
 
     @cached_property
     def scores(self) -> SideLog[Score]:
@@ -101,25 +109,28 @@ class Run:
 
     def side_log(self, name: SideLogName, kind: type[T]) -> SideLog[T]:
         """`NAME.jsonl`, with values of a dataclass or any other type that msgspec reads. Opening it scans it once."""
-        return SideLog(Log(self.folder / f"{name}.jsonl", self.manifest.tasks), kind)
-
-    def owns(self, path: Path) -> bool:
-        """Whether writing to a path would destroy part of the run, such as a side log."""
-        path = path.resolve()
-        return path.parent == self.folder.resolve() and path.name in _OWN_FILES
+        return SideLog(self.folder / f"{name}.jsonl", self.manifest.tasks, kind)
 
     def tasks(self) -> Iterator[Task]:
-        if self.manifest.tasks:
-            with (self.folder / TASKS).open("rb") as file:
-                yield from _decode(_task, islice(file, self.manifest.tasks), self.folder / TASKS)
+        if not self.manifest.tasks:
+            return
+        with (self.folder / TASKS).open("rb") as file:
+            for number in range(1, self.manifest.tasks + 1):
+                try:
+                    yield _task.decode(file.readline())
+                except (ValueError, RecursionError) as error:
+                    raise self._tasks_changed(f"line {number} is missing or damaged ({error})") from error
 
     def group(self, position: int, task: Task) -> Group:
-        lines = {line.sample: line for line in _decode(_line, self.rollouts.lines(position), self.rollouts.path)}
-        later = self.scores.by_sample(position)
-        records = [
-            Record(task, later[sample][-1] if sample in later else line.score, line, self.manifest.tools)
-            for sample, line in sorted(lines.items())
-        ]
+        records = []
+        for _, line in sorted({line.sample: line for line in self.rollouts.lines(position)}.items()):
+            if line.task_id != task.id:
+                raise self._tasks_changed(
+                    f"line {position + 1} is the task {task.id!r}, and {ROLLOUTS} has {line.task_id!r} in that place"
+                )
+            record = Record(task, line.score, line, self.manifest.tools)
+            later = self.scores.latest(record)
+            records.append(replace(record, score=later) if later else record)
         return Group(position, task, records)
 
     def groups(self) -> Iterator[Group]:
@@ -130,6 +141,15 @@ class Run:
     def records(self) -> Iterator[Record]:
         """The newest record of each task and sample, with its newest score."""
         return (record for group in self.groups() for record in group.records)
+
+    def _tasks_changed(self, how: str) -> UsageError:
+        return UsageError(f"{self.folder / TASKS} is not as the run wrote it: {how}. Put the original back.")
+
+
+def belongs_to_a_run(path: Path) -> bool:
+    """Whether writing to a path would destroy part of some run, such as a side log."""
+    path = path.resolve()
+    return path.name in _OWN_FILES and path.with_name(MANIFEST).exists()
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
@@ -147,15 +167,8 @@ def _read_manifest(folder: Path) -> Manifest:
         version = fields.get("format_version")
         if version == FORMAT_VERSION:
             return msgspec.convert(fields, Manifest)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise UsageError(f"{folder} is not a run, or its {MANIFEST} is damaged: {error}") from error
     if version is None:
         raise UsageError(f"{folder} is not a run: its {MANIFEST} has no format_version.")
     raise UsageError(f"{folder} has format version {version}, and this Workings reads version {FORMAT_VERSION}.")
-
-
-def _decode(decoder: msgspec.json.Decoder[T], lines: Iterable[bytes], path: Path) -> Iterator[T]:
-    try:
-        yield from map(decoder.decode, lines)
-    except ValueError as error:
-        raise UsageError(f"{path} has a line that Workings did not write: {error}") from error

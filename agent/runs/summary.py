@@ -46,11 +46,9 @@ def _tokens(run: Figures) -> str:
     return ", ".join([f"{run['tokens']:,} in all", *(f"{rate:,.1f} {unit}" for unit, rate in rates.items() if rate)])
 
 
-def _labels(labels: Figures) -> str:
-    if not labels["rollouts"]:
-        return ""
+def labels_found(labels: Figures) -> str:
     return (
-        f"{labels['rollouts']:,} rollouts, {labels['with_error']:,} with a bad step. "
+        f"{labels['rollouts']:,} rollouts labelled, {labels['with_error']:,} with a bad step. "
         f"Steps: {labels['good']:,} good and {labels['bad']:,} bad; "
         f"{labels['measured']:,} measured and {labels['inferred']:,} inferred"
     )
@@ -81,7 +79,7 @@ _ROWS: dict[str, Callable[[Figures], str]] = {
     "Model": lambda run: f"{run['model']} ({run['engine']}, {'token-exact' if run['token_exact'] else 'text only'})",
     "Tools": lambda run: tools_used(run["tools"]),
     "Strategy": lambda run: run["strategy"],
-    "Rollouts": lambda run: f"{run['rollouts']:,} of {run['tasks']:,} tasks",
+    "Rollouts": lambda run: f"{run['rollouts']:,}, from {run['tasks']:,} tasks",
     "Not run": lambda run: _counts({"rollouts": run["not_run"]}),
     "Accuracy": _accuracy,
     "Mean reward": lambda run: "" if run["mean_reward"] == run["accuracy"] else f"{run['mean_reward']:.3f}",
@@ -95,7 +93,7 @@ _ROWS: dict[str, Callable[[Figures], str]] = {
     "Ungraded": lambda run: _counts({"with no answer key": run["ungraded"]}),
     "Unscored": lambda run: f"{run['unscored']:,}",
     "Why unscored": lambda run: _counts({f"× {why[:300]}": n for why, n in run["unscored_reasons"].items()}, "\n"),
-    "Step labels": lambda run: _labels(run["labels"]),
+    "Step labels": lambda run: labels_found(run["labels"]) if run["labels"]["rollouts"] else "",
     "Not labelled": lambda run: _counts({f"as {why}": n for why, n in run["labels"]["skipped"].items()}, "\n"),
     "Annotations": lambda run: _people(run["annotations"]),
     "Agreement": lambda run: _agreement(run["agreement"]),

@@ -74,6 +74,8 @@ def flatten(outcome: Outcome, tools: tuple[ToolSpec, ...] | None = None) -> Tree
 def rebuild(tree: Tree, tools: tuple[ToolSpec, ...] = ()) -> Outcome:
     steps: dict[str, Step] = {}
     for node in tree.steps:
+        if not (node.inputs or node.parent) or not all("role" in message for message in node.inputs):
+            raise ValueError(f"the step {node.id} lacks its messages")
         if node.parent is None:
             root = tree.roots[node.id]
             parent, origin = None, Origin(tools if root.tools is None else root.tools, root.seed, root.group)

@@ -73,7 +73,7 @@ class Context:
 
     @cached_property
     def presenter(self) -> Presenter:
-        return Presenter(self.run.manifest)
+        return Presenter(self.run)
 
 
 @dataclass(frozen=True, slots=True)

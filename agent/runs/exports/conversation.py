@@ -12,7 +12,7 @@ from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from workings.policies.formats import ToolFormat, get_format
-from workings.runs.records import Manifest
+from workings.runs.store import Run
 from workings.tools.base import ToolSpec
 from workings.trace import Message, Step
 
@@ -31,8 +31,8 @@ class Conversation:
 
 
 class Presenter:
-    def __init__(self, manifest: Manifest) -> None:
-        self._manifest = manifest
+    def __init__(self, run: Run) -> None:
+        self._run = run
 
     def show(self, leaf: Step, format: ToolFormat | None = None) -> Conversation:
         """The conversation up to the policy's last message. `format` makes it text even for a model with tools."""
@@ -52,17 +52,17 @@ class Presenter:
     @cached_property
     def _taught(self) -> ToolFormat | None:
         """The syntax that the prompt taught, or `None` if the model's own template or server wrote the calls."""
-        policy = self._manifest.policy
+        policy = self._run.manifest.policy
         if policy.tool_format == "native":
             return None
         format = get_format(policy.tool_format)
         if not policy.token_exact or format.name in _NEVER_NATIVE:
             return format
-        from workings.policies.template import ChatTemplate
-        from workings.policies.tokenizer import ChatTokenizer, TokenizerUnavailable
+        from workings.policies.tokenizer import TokenizerUnavailable
+        from workings.runs.reading import load_template
 
         try:
-            template = ChatTemplate(ChatTokenizer.load(self._manifest.fixed.get("tokenizer") or policy.model), format)
+            template = load_template(self._run)
         except TokenizerUnavailable:  # Unless it was told otherwise, a policy takes the format of its template.
             return None
         return None if writes_calls(template) else format

@@ -13,7 +13,6 @@ from typing import TypeVar
 from workings.rewards.groups import advantages
 from workings.runs.annotations import A, Preference, ReplyVerdict, StepMarks, standing
 from workings.runs.exports.base import Context, Selection
-from workings.runs.exports.conversation import paused
 from workings.runs.records import Record
 from workings.runs.tree import all_steps
 from workings.strategies.base import Outcome
@@ -101,7 +100,7 @@ def pairs(selection: Selection, context: Context) -> Iterator[Pair]:
 def _annotations(record: Record, context: Context, kind: type[A]) -> list[A]:
     if context.choices.source == "automatic":
         return []
-    return standing(context.annotations, record.position, kind).get(record.sample, [])
+    return standing(context.annotations, record, kind)
 
 
 def _by_people(selection: Selection, context: Context) -> Iterator[Pair]:
@@ -142,7 +141,7 @@ def _by_reward(selection: Selection) -> Iterator[Pair]:
 
 
 def _siblings(outcome: Outcome, margin: float) -> Iterator[tuple[Step, Step]]:
-    """The best and worst step after each fork of a search. A paragraph stands for the best message that it begins."""
+    """The best and worst step after each fork of a search. Each stands for the best path that goes on from it."""
     children: defaultdict[str, list[Step]] = defaultdict(list)
     values: dict[str, float] = {}
     for step in reversed(all_steps(outcome)):
@@ -162,7 +161,7 @@ def _siblings(outcome: Outcome, margin: float) -> Iterator[tuple[Step, Step]]:
         return values[step.id]
 
     def finished(step: Step) -> Step:
-        while paused(step) and step.id in children:
+        while step.id in children:
             step = max(children[step.id], key=value)
         return step
 

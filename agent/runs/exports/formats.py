@@ -17,7 +17,7 @@ from workings.runs.exports.stepwise import MATH_SHEPHERD, PRM, PRM800K
 from workings.runs.exports.verl import VERL, VERL_SFT
 from workings.runs.exports.writers import WRITERS
 from workings.runs.files import replacing
-from workings.runs.store import Run
+from workings.runs.store import Run, belongs_to_a_run
 
 FORMATS: dict[str, Format] = {
     "messages": MESSAGES,
@@ -52,11 +52,16 @@ def export(run: Run, format: str, out: str | os.PathLike[str], choices: Choices 
     if format not in FORMATS:
         raise UsageError(f"There is no format {format!r}. Choose from: {', '.join(FORMATS)}.")
     chosen, context, first = FORMATS[format], Context(run, choices or Choices()), Path(out)
-    _check_target(first, run)
-    sides = {first: False}
+    _check_target(first)
+    sides, second = {first: False}, first.with_suffix(f".test{first.suffix}")
     if context.choices.test_share:
-        sides[second := first.with_suffix(f".test{first.suffix}")] = True
-        _check_target(second, run)
+        sides[second] = True
+        _check_target(second)
+    elif second.exists():
+        raise UsageError(
+            f"{second} holds tasks that were held out of {first.name}, and this export would put them in. "
+            "Give --test-share again, or another name, or delete that file."
+        )
     chosen.check(run)
     first.parent.mkdir(parents=True, exist_ok=True)
     write, columns = WRITERS[first.suffix.lower()], {**chosen.columns, **chosen.more_columns(context)}
@@ -69,11 +74,11 @@ def export(run: Run, format: str, out: str | os.PathLike[str], choices: Choices 
     return Exported(files, dict(context.left_out.most_common()))
 
 
-def _check_target(path: Path, run: Run) -> None:
+def _check_target(path: Path) -> None:
     if path.suffix.lower() not in WRITERS or path.is_dir():
         raise UsageError(f"Cannot write to {path}. Give a file whose name ends in {' or '.join(WRITERS)}.")
-    if run.owns(path):
-        raise UsageError(f"{path} is part of the run. Give another name.")
+    if belongs_to_a_run(path):
+        raise UsageError(f"{path} is part of a run. Give another name.")
 
 
 def _rows(format: Format, context: Context, test: bool) -> Iterator[Row]:

@@ -7,11 +7,13 @@ nulls that end up in the prompt. So messages here hold only a role and text.
 from collections.abc import Iterable, Iterator
 from typing import TypedDict
 
+from workings.errors import UsageError
 from workings.policies.formats import FORMATS
 from workings.policies.messages import tidy
 from workings.runs.exports.base import Context, Format, Row, Selection
 from workings.runs.exports.sft import about, spoken
 from workings.runs.files import encode
+from workings.runs.store import Run
 from workings.trace import Message
 
 
@@ -41,6 +43,11 @@ def _with_thought(message: Message) -> str:
     return f"<think>\n{thought}\n</think>\n\n{message['content']}" if thought else str(message["content"])
 
 
+def _check_prompts(run: Run) -> None:
+    if run.manifest.strategy == "least-to-most":
+        raise UsageError("The prompts of a least-to-most run ask for a plan, and verl would score that as the answer.")
+
+
 def _prompts(selection: Selection, context: Context) -> Iterator[Row]:
     task, records = selection.group.task, selection.kept.records
     if all(record.status == "ungraded" for record in records):
@@ -61,5 +68,7 @@ def _conversations(selection: Selection, context: Context) -> Iterator[Row]:
         yield about(record) | {"messages": _plain(context.presenter.show(trajectory.leaf, format).messages)}
 
 
-VERL = Format({"data_source": str, "prompt": list[_Said], "reward_model": _RewardModel, "extra_info": _Extra}, _prompts)
+_PROMPT = {"data_source": str, "prompt": list[_Said], "reward_model": _RewardModel, "extra_info": _Extra}
+
+VERL = Format(_PROMPT, _prompts, _check_prompts)
 VERL_SFT = Format({"task_id": str, "sample": int, "messages": list[_Said]}, _conversations, verified=True)

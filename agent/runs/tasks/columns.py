@@ -85,7 +85,8 @@ class Row:
         return None
 
     def rest(self) -> dict[str, Any]:
-        return {name: self._cells[own] for name, own in self._names.items() if own not in self._taken}
+        left = ((name, self._cells[own]) for name, own in self._names.items() if own not in self._taken)
+        return {name: str(value) if isinstance(value, str) else value for name, value in left}  # No `LocalNumber`.
 
     def error(self, problem: str) -> UsageError:
         return UsageError(f"{problem}. The columns are: {', '.join(map(str, self._cells))}.")

@@ -12,7 +12,7 @@ from workings.errors import UsageError
 from workings.runs.tasks.columns import Row, is_blank
 from workings.runs.tasks.rows import LocalNumber
 from workings.task import Key
-from workings.trace import Message
+from workings.trace import Message, ToolCall, Turn
 
 _ROLES = ("system", "user", "assistant", "tool")
 
@@ -52,11 +52,29 @@ def messages_of(question: Any) -> list[Message]:
 def _message(turn: Mapping[str, Any]) -> Message:
     content = turn.get("content")
     if isinstance(content, list) and all(isinstance(part, Mapping) and part.get("text") for part in content):
-        content = "\n".join(part["text"] for part in content)
-    if turn["role"] not in _ROLES or not (isinstance(content, str) or turn.get("tool_calls")):
+        content = "\n".join(as_text(part["text"]) for part in content)
+    calls = calls_of(turn.get("tool_calls") or [])
+    if problem := next((call.error for call in calls if call.error), None):
+        raise UsageError(f"a message has a call, and {problem}.")
+    if turn["role"] not in _ROLES or not (isinstance(content, str) or (calls and content is None)):
         raise UsageError(f"a message needs text as its content, and one of the roles {', '.join(_ROLES)}.")
     # Parquet gives every message the keys of all the others, as nulls.
-    return {key: value for key, value in turn.items() if value is not None} | {"content": content or ""}
+    given = {key: value for key, value in turn.items() if value is not None}
+    return given | Turn("", content or "", calls=calls).as_message() | {"role": turn["role"]}
+
+
+def calls_of(value: Any) -> tuple[ToolCall, ...]:
+    """Calls as `{name, arguments}`, or in OpenAI's wrapping of that."""
+    calls = []
+    for index, each in enumerate(objects_of(value, "tool_calls")):
+        function = each.get("function", each)
+        if not isinstance(function, Mapping) or not isinstance(function.get("name"), str):
+            raise UsageError("each of tool_calls needs a name and arguments.")
+        arguments = structure(function.get("arguments", {}))
+        valid = isinstance(arguments, dict)
+        error = None if valid else "its arguments are not a JSON object"
+        calls.append(ToolCall(str(each.get("id") or index), function["name"], arguments if valid else {}, error))
+    return tuple(calls)
 
 
 def golds_of(answer: Any) -> tuple[str, ...]:
@@ -76,7 +94,8 @@ def golds_of(answer: Any) -> tuple[str, ...]:
     if isinstance(answer, Mapping):
         answer = next((answer[key] for key in ("target", "text", "answer") if key in answer), answer)
     answers = answer if isinstance(answer, list | tuple) else [answer]
-    return tuple(re.split(r"(?:^|\s)#### *", as_text(each))[-1] for each in answers if not is_blank(each))
+    golds = (re.split(r"(?:^|\s)#### *", as_text(each))[-1] for each in answers if not is_blank(each))
+    return tuple(filter(None, golds))
 
 
 def gold_in_solution(solution: Any) -> tuple[str, ...]:
@@ -102,7 +121,7 @@ def choices_of(row: Row, answer: Any) -> tuple[tuple[str, ...], Any]:
     labels = list(ascii_uppercase)
     if isinstance(options, Mapping):
         labels, options = options.get("label", list(options)), options.get("text", list(options.values()))
-    if not isinstance(options, list | tuple) or not 2 <= len(options) <= len(ascii_uppercase):
+    if not (isinstance(options, list) and isinstance(labels, list)) or not 2 <= len(options) <= len(ascii_uppercase):
         raise UsageError("the choices must be a list of 2 to 26 options.")
     choices = tuple(map(as_text, options))
     if answer is None:
@@ -111,7 +130,7 @@ def choices_of(row: Row, answer: Any) -> tuple[tuple[str, ...], Any]:
     if text.upper() in labels:
         return choices, ascii_uppercase[labels.index(text.upper())]
     readings = {choices.index(text)} if text in choices else set()
-    if text.isdecimal() and int(text) < len(choices):
+    if text.isdecimal() and len(text) <= 2 and int(text) < len(choices):
         readings = {int(text)} if row.has("subject") else {int(text), *readings}  # MMLU's answers are indexes.
     if len(readings) != 1:
         raise UsageError(f"the answer {text!r} does not pick exactly one of the choices. Give its letter.")
@@ -143,9 +162,10 @@ def code_key(row: Row, question: str) -> tuple[Key, str] | None:
 def cases_of(tests: Any) -> tuple[tuple[str, str], ...]:
     """Pairs of input and output, from `{inputs, outputs}`, a list of `{input, output}`, or a list of pairs."""
     if isinstance(tests, Mapping) and {"inputs", "outputs"} <= set(tests) and not tests.get("fn_name"):
-        if len(tests["inputs"]) != len(tests["outputs"]):
-            raise UsageError("the tests have more inputs than outputs, or fewer.")
-        tests = list(zip(tests["inputs"], tests["outputs"], strict=True))
+        try:
+            tests = list(zip(tests["inputs"], tests["outputs"], strict=True))
+        except (TypeError, ValueError):
+            raise UsageError("the tests need a list of inputs, and a list of as many outputs.") from None
     if not isinstance(tests, list) or not all(isinstance(each, Mapping | list | tuple) for each in tests):
         return ()
     pairs: list[Any] = [

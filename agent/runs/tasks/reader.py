@@ -14,7 +14,7 @@ from typing import Any
 from workings.errors import UsageError
 from workings.runs.tasks import fields
 from workings.runs.tasks.columns import ANSWERS, IDS, QUESTIONS, Row, canonical
-from workings.runs.tasks.rows import Rows, numbered, read_rows
+from workings.runs.tasks.rows import LocalNumber, Rows, numbered, read_rows
 from workings.task import Key, Task
 from workings.tools.schema import SchemaTool
 
@@ -114,7 +114,7 @@ def _answers(source: Source, layout: Layout, table: _Table) -> _Table | None:
         path = str(beside) if beside.is_file() else None
     if path is None:
         return None
-    for place, cells in _file(path, [layout.id_column] if layout.id_column else IDS, layout):
+    for place, cells in _file(path, [layout.id_column] if layout.id_column else IDS, Layout()):
         try:
             row = _row(cells)
             if (id := _id(row, layout)) is None:
@@ -136,7 +136,7 @@ def _row(cells: object) -> Row:
 
 def _plain(value: Any, depth: int) -> Any:
     """A value as JSON would hold it, so that a task is the same before and after it is stored."""
-    if value is None or isinstance(value, str | int):
+    if value is None or isinstance(value, LocalNumber | int) or type(value) is str:
         return value
     if depth > MAX_DEPTH:
         raise UsageError(f"a value is nested more than {MAX_DEPTH} deep.")

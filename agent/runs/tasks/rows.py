@@ -8,7 +8,6 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from types import SimpleNamespace
 from typing import IO, Any
 
 from workings.errors import UsageError
@@ -18,6 +17,9 @@ IsHeader = Callable[[list[str]], bool]
 
 MAX_CELL_CHARS = 100_000_000
 _TITLE_LINES = 50
+_CHUNK = 1 << 16
+_START, _AFTER = re.compile(r"\S"), re.compile(r"\s*([,\]])")
+_TOO_MUCH = "a value is nested too deeply, or too long a number."
 _WRAPPERS = ("data", "tasks", "rows", "examples", "questions", "items")
 _KINDS = ".jsonl, .json, .csv, .tsv or .parquet"
 _HUB_NAME = re.compile(r"\w[\w-]*(/\w[\w.-]*)?")
@@ -44,6 +46,8 @@ def read_rows(source: str | Path, is_header: IsHeader, split: str | None = None,
         raise UsageError(f"There is no file {source}.")
     elif kind not in readers:
         raise UsageError(f"Cannot tell how to read {source}. Save it as {_KINDS}.")
+    elif split or subset:
+        raise UsageError(f"--split and --subset are for a Hugging Face data set, and {source} is one file.")
     else:
         try:
             yield from readers[kind](path)
@@ -89,7 +93,7 @@ def _parse(text: str, path: Path, first_line: int) -> Any:
         place = f"line {first_line + error.lineno - 1}, column {error.colno}"
         raise UsageError(f"{path}, {place}: this is not valid JSON ({error.msg}).") from error
     except (RecursionError, ValueError) as error:
-        raise UsageError(f"{path}, line {first_line}: a value is nested too deeply, or too long a number.") from error
+        raise UsageError(f"{path}, line {first_line}: {_TOO_MUCH}") from error
 
 
 def _unwrap(place: str, value: Any) -> Rows:
@@ -104,17 +108,30 @@ def _unwrap(place: str, value: Any) -> Rows:
 
 
 def _json_array(path: Path) -> Rows:
-    import ijson
-
-    read = 0
+    """Item by item, each parsed as a line would be. An item counts as whole once what follows it has been read."""
+    decode = json.JSONDecoder().raw_decode
     with _open(path) as file:
-        as_bytes = SimpleNamespace(read=lambda size: file.read(size).encode())
-        try:
-            for read, row in enumerate(ijson.items(as_bytes, "item"), 1):
-                yield f"{path}, item {read}", row
-        except ijson.JSONError as error:
-            problem = " ".join(str(error).split()).removesuffix(" (right here) ------^")
-            raise UsageError(f"{path}, item {read + 1}: this is not valid JSON ({problem}).") from error
+        text, at, number, separator = file.read(_CHUNK).lstrip(), 1, 1, ","
+        if text[at:].strip() == "]":
+            return
+        while separator == ",":
+            after, problem = None, "Expecting ',' or ']'"
+            try:
+                row, end = decode(text, start.start() if (start := _START.search(text, at)) else at)
+                after = _AFTER.match(text, end)
+            except json.JSONDecodeError as error:
+                problem = error.msg
+            except (RecursionError, ValueError) as error:
+                raise UsageError(f"{path}, item {number}: {_TOO_MUCH}") from error
+            if after:
+                yield f"{path}, item {number}", row
+                at, number, separator = after.end(), number + 1, after[1]
+            elif more := file.read(max(len(text) - at, _CHUNK)):
+                text, at = text[at:] + more, 0
+            else:
+                raise UsageError(f"{path}, item {number}: this is not valid JSON ({problem}).")
+        if (text[at:] + file.read(_CHUNK)).strip():
+            raise UsageError(f"{path} goes on after its array. In JSON Lines, each line must be an object.")
 
 
 def _table(path: Path, is_header: IsHeader) -> Rows:
@@ -130,7 +147,7 @@ def _table(path: Path, is_header: IsHeader) -> Rows:
             except StopIteration:
                 return
             except csv.Error as error:
-                raise UsageError(f"{place}: a quoted cell is not closed properly ({error}).") from error
+                raise UsageError(f"{place}: a quoted cell is not closed properly, or is too long ({error}).") from error
             if any(cells) and not header:
                 header = cells
             elif any(cells) and cells != header:

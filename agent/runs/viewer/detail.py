@@ -35,17 +35,15 @@ class Details:
         return list(self._vocabulary)
 
     def task(self, group: Group) -> dict[str, Any]:
-        labels = self._labels.by_sample(group.position)
-        marks = standing(self._annotations, group.position, StepMarks)
         sequences: dict[tuple[int, ...], int] = {}  # A task's rollouts share their prompt, so it is written once.
         rollouts = [
             _rollout(record)
             | {
                 "tokens": _tokens(record, sequences),
-                "labels": list(map(_label, labels[record.sample][-1].steps)) if record.sample in labels else [],
+                "labels": list(map(_label, labels.steps)) if (labels := self._labels.latest(record)) else [],
                 "marks": [
                     {"step": step.step, "text": step.text[:_MAX_GLIMPSE], "mark": step.mark, "by": made.by}
-                    for made in marks.get(record.sample, ())
+                    for made in standing(self._annotations, record, StepMarks)
                     for step in made.steps
                 ],
             }

@@ -101,7 +101,7 @@ def _data(
 
 def _sample(run: Run, most: int, wanted: str | None) -> Iterator[Group]:
     """Tasks in an order drawn from their ids, so that the pages of different runs tend to hold the same ones."""
-    begun = ((position, task) for position, task in enumerate(run.tasks()) if run.rollouts.lines(position))
+    begun = ((position, task) for position, task in enumerate(run.tasks()) if run.rollouts.has(position))
     drawn = heapq.nsmallest(most, begun, key=lambda each: (each[1].id != wanted, derive_seed(each[1].id)))
     return (run.group(position, task) for position, task in drawn)
 

@@ -49,8 +49,8 @@ def annotating(run, *flags):
 
 
 def marks(run):
-    made = standing(annotations_log(run), 0, StepMarks)
-    return {sample: ("".join(step.mark[0] for step in each[0].steps), each[0].done) for sample, each in made.items()}
+    made = {r.sample: each for r in run.records() for each in standing(annotations_log(run), r, StepMarks)}
+    return {sample: ("".join(step.mark[0] for step in each.steps), each.done) for sample, each in made.items()}
 
 
 def test_steps_are_marked_undone_and_resumed_after_a_kill(tmp_path):
@@ -72,8 +72,8 @@ def test_the_answer_shown_as_a_is_the_one_recorded(tmp_path):
         terminal.press("bu" + "a" * 6)
         assert terminal.end() == 0
     picked = []
-    for position, id in enumerate("abcdef"):
-        (made,) = standing(annotations_log(run), position, Preference)[0]
+    for group, id in zip(run.groups(), "abcdef", strict=True):
+        (made,) = standing(annotations_log(run), group.records[0], Preference)
         shown_first = min((0, 1), key=lambda sample: terminal.screen.index(f"{id}{sample} x".encode()))
         assert (made.better, made.credit) == (["this", "other"][shown_first], "human:annotate:tester")
         picked.append(made.better)

@@ -120,11 +120,14 @@ def test_an_own_agent_runs_and_unscored_rollouts_show_in_summary_and_status(cli,
         (["--mixed-groups", 2], "never mixed"),
         (["--answers", "missing.jsonl"], "There is no file missing.jsonl"),
         (["--ray-workers", 2], "needs --ray"),
+        (["--cell-seconds", 0], "seconds must be"),
+        (["--split", "test"], "is one file"),
+        (["--temprature", 0], "Unknown option"),
     ],
 )
 def test_a_mistake_is_one_message_and_leaves_no_folder(cli, job, tmp_path, flags, message):
     status, said = cli(*job[:4], "--out", tmp_path / "run", *flags)
-    assert status and message in said and "Traceback" not in said
+    assert status == 2 and message in said and "Traceback" not in said
     assert not (tmp_path / "run").exists()
 
 
@@ -137,6 +140,25 @@ def test_an_unreachable_server_or_cluster_is_one_message(cli, job, tmp_path, fla
         address = f"127.0.0.1:{closed.getsockname()[1]}"
         status, said = cli(*job[:2], "--out", tmp_path / "run", flag, form.format(address))
     assert status == 2 and address in said and said.count("\n") == 1
+
+
+def test_commands_load_nothing_heavy_that_they_do_not_use(cli, job, tmp_path):
+    out, job = tmp_path / "run", [*job, "--limit", 1, "--out", tmp_path / "run"]
+    assert cli(*job)[0] == 0
+    (tmp_path / "outputs.jsonl").write_text('{"gold": "1", "response": "1"}')
+    heavy = {"langgraph", "langchain_core", "transformers", "torch", "pyarrow", "datasets", "sympy", "ray"}
+    readers = heavy | {"pydantic", "httpx", "aiohttp"}
+    for words, unused in (
+        (["--help"], readers | {"msgspec"}),
+        (["audit", "--help"], heavy),
+        (["grade", tmp_path / "outputs.jsonl"], readers),
+        (["report", out], readers),
+        (["export", out, "--format", "sft", "--out", tmp_path / "sft.jsonl"], readers),
+        (job, heavy),
+    ):
+        env = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+        said = subprocess.run(command(*words), env=env, capture_output=True, text=True, check=True).stderr
+        assert not unused & {line.rpartition("|")[2].strip() for line in said.splitlines()}, words
 
 
 def test_a_missing_extra_is_one_message(cli, job, tmp_path, monkeypatch):

@@ -89,7 +89,7 @@ def test_agreement_counts_steps_first_errors_pairs_and_replies(tmp_path):
         "replies": {"agree": 1, "of": 1, "kappa": None},
     }
     shown = summary_rows([result])
-    assert "85.7% of 7 steps" in shown["Agreement"][0] and "4 rollouts, 2 with a bad step" in shown["Step labels"][0]
+    assert "85.7% of 7 steps" in shown["Agreement"][0] and "labelled, 2 with a bad step" in shown["Step labels"][0]
 
 
 def test_a_mark_on_a_whole_turn_is_compared_with_all_its_paragraphs(tmp_path):

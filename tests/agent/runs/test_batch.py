@@ -4,10 +4,11 @@ from collections import Counter
 import pytest
 
 from support.batch import contents
+from support.counting import counter, script
 from workings import Agent, InfrastructureError, UsageError, tool
 from workings.policies.scripted import ScriptedPolicy, call
 from workings.runs import Run, RunStopped, agenerate, figures, generate, scheduler
-from workings.strategies import StrategySettings
+from workings.strategies import BestOfN, FunctionScorer, StrategySettings
 
 
 @pytest.fixture(autouse=True)
@@ -153,6 +154,21 @@ async def test_a_failure_is_retried_then_unscored_and_alone_redone(tmp_path):
     healed = Model()
     assert figures(await agenerate(healed.agent(), sums(3), tmp_path))["right"] == 3
     assert healed.asked == {1: 1}
+
+
+async def test_an_episode_that_may_have_had_side_effects_is_not_tried_again_by_itself(tmp_path):
+    model = Model(fails=lambda n: True)
+    run = await agenerate(model.agent(approve=lambda call: True), sums(1), tmp_path)
+    assert figures(run)["unscored"] == model.asked[0] == 1
+
+
+async def test_the_branches_of_a_search_count_as_episodes(tmp_path):
+    agent, tally = counter(slip=0)
+    peak = []
+    strategy = BestOfN(scorer=FunctionScorer(lambda trajectory: 1.0), samples=4)
+    agent.policy = ScriptedPolicy(lambda request: peak.append(tally.live) or script(slip=0)(request))
+    await agenerate(agent, sums(8), tmp_path, strategy=strategy, max_episodes=8)
+    assert 4 < max(peak) <= 8
 
 
 async def test_a_failed_grading_is_retried_without_generating_again(tmp_path):

@@ -24,5 +24,5 @@ def test_a_node_is_killed_in_mid_run_and_the_rollouts_are_those_of_a_local_run(t
         assert stats(url)["requests"] > 3 * 60, "the killed node had episodes under way"
         with Agent(base_url=url, tools=[python("local"), calculator]) as agent:
             generate(agent, tasks, tmp_path / "local")
-    assert written < lines_written(out) == 60
+    assert written < 60
     assert contents(out) == contents(tmp_path / "local")

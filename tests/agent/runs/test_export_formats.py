@@ -8,7 +8,7 @@ from support.sums import QUESTION, add_labels, sum_run
 from workings import Step, StopReason, Task, Trajectory, Turn, UsageError
 from workings.cli.main import main
 from workings.rewards.base import Score
-from workings.runs import Choices, export
+from workings.runs import Choices, Run, export
 from workings.runs.exports import FORMATS
 from workings.strategies.base import Outcome
 from workings.strategies.transcript import as_exchange, step_texts
@@ -134,6 +134,14 @@ def test_siblings_of_a_search_make_pairs_of_whole_messages(tmp_path):
         rows(run, "dpo", margin=0.95)
 
 
+def test_whole_answers_of_a_search_make_pairs_for_a_reward_model(tmp_path):
+    best, worst = (answer(text, ROOT.child(text, turn=Turn("Hm.", "Hm."))) for text in "45")
+    outcome = Outcome(Trajectory(best), 9, (worst,), True, {best.id: 1, worst.id: 0})
+    run = write_run(tmp_path / "run", [(Task("t", ROOT.inputs), [(outcome, RIGHT)])], CHAT)
+    (row,) = rows(run, "reward")
+    assert (row["chosen"][0]["content"], row["rejected"][0]["content"]) == ("Hm.\n4", "Hm.\n5")
+
+
 def test_filters_count_what_they_leave_out(tmp_path):
     texts = [("long", RIGHT), ("no", WRONG), ("ok", RIGHT), ("ok", RIGHT), ("yes", RIGHT)]
     rollouts = [(Trajectory(answer(text)), score) for text, score in texts]
@@ -154,3 +162,5 @@ def test_a_question_is_on_one_side_of_the_split_whatever_its_id(tmp_path, capsys
     train, test = ({row["task_id"][:-1] for row in read_jsonl(tmp_path / n)} for n in ("a.jsonl", "a.test.jsonl"))
     assert len(train | test) == 40 and not train & test and 4 <= len(test) <= 16
     assert f"Wrote {4 * len(test)} sft rows" in capsys.readouterr().out
+    with pytest.raises(UsageError, match="were held out"):
+        export(Run(tmp_path / "run"), "sft", tmp_path / "a.jsonl")

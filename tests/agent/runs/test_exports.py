@@ -97,7 +97,7 @@ def test_a_refusal_gives_its_reason_and_keeps_the_old_file(tmp_path, options, me
 
 def test_an_export_never_replaces_part_of_its_run(tmp_path):
     run = write_run(tmp_path, [(task(), [(episode(), RIGHT)])])
-    with pytest.raises(UsageError, match="part of the run"):
+    with pytest.raises(UsageError, match="part of a run"):
         export(run, "messages", tmp_path / "x" / ".." / "rollouts.jsonl")
     assert export(run, "messages", tmp_path / "messages.jsonl").rows == 1
 

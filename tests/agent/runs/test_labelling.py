@@ -42,6 +42,12 @@ async def test_soft_labels_are_shares_of_rollouts_and_advantages_their_differenc
     assert [step.advantage for step in labels.steps[1:]] == [b - a for a, b in pairwise(values)]
 
 
+async def test_no_step_of_a_right_trajectory_is_bad_however_its_rollouts_go():
+    labels = await label(counter(slip=1)[0], [await slipped(None)], method="full", rollouts=2)
+    assert labels.first_error is None
+    assert (labels.steps[0].value, labels.steps[0].source) == (0, "inferred")
+
+
 async def test_a_probe_that_stopped_early_gives_no_soft_label():
     labels = await label(counter(slip=0)[0], [await slipped(4)])
     assert {(step.trials, step.value) for step in labels.steps if step.wins} == {(1, None)}

@@ -1,11 +1,11 @@
 import pytest
 
 from support.counting import DEPTH, QUESTION, counter, script
-from workings import InfrastructureError, UsageError
+from workings import Agent, InfrastructureError, UsageError, tool
 from workings.cli.main import main
-from workings.policies import ScriptedPolicy
+from workings.policies import ScriptedPolicy, call
 from workings.rewards import Grader
-from workings.runs import Run, agenerate, alabel
+from workings.runs import Run, agenerate, alabel, generate
 from workings.runs.regrade import regrade
 from workings.runs.step_labels import labels_log
 
@@ -31,11 +31,12 @@ async def test_a_run_is_labelled_once_and_resumes(tmp_path):
         assert labels.first_error == next((i for i, text in enumerate(texts) if text != "add 1"), None)
 
 
-async def test_another_method_labels_again(tmp_path):
+async def test_only_a_more_thorough_method_labels_again(tmp_path):
     agent, _ = counter(slip=0.1)
     await agenerate(agent, TASKS[:1], tmp_path, n=2)
     await alabel(agent, tmp_path)
     await alabel(agent, tmp_path, method="full", samples=1)
+    await alabel(agent, tmp_path)
     assert [labels.method for _, labels in stored(tmp_path)] == ["full", "bisect"]
 
 
@@ -80,6 +81,23 @@ async def test_labels_follow_the_rewards_that_the_run_has_now(tmp_path):
     assert (tally.rollouts, tally.with_error, tally.skipped) == (12, 0, {})
 
 
+async def test_steps_before_a_side_effect_are_not_called_bad(tmp_path):
+    @tool(repeatable=True, approval=True)
+    def book() -> int:
+        """Book it."""
+        return DEPTH
+
+    def reply(request):
+        if len(request.step.reply()) < 2:
+            return call("book" if request.step.turn else "look")
+        return f"\\boxed{{{request.step.observations[0].content}}}"
+
+    agent = Agent(ScriptedPolicy(reply), tools=[book], approve=lambda call: True)
+    await agenerate(agent, TASKS[:1], tmp_path)
+    (reason,) = (await alabel(agent, tmp_path, method="full")).skipped
+    assert "side effects" in reason
+
+
 async def test_an_ungraded_run_is_refused(tmp_path):
     agent, _ = counter(slip=0)
     await agenerate(agent, [QUESTION], tmp_path)
@@ -101,5 +119,10 @@ def test_from_search_to_labels_and_a_curve_on_the_command_line(tmp_path, capsys)
     workings(*run, tmp_path / "beam", "--strategy", "beam", "--scorer", f"{tmp_path}/mine.py:step_is_good")
     assert "12 rollouts labelled" in workings("label", tmp_path / "plain")
     assert "3 rollouts labelled, 0 with a bad step" in workings("label", tmp_path / "beam")
+    generate(counter(slip=0.15)[0], TASKS, tmp_path / "python")
+    with pytest.raises(SystemExit, match="2"):
+        main(["label", str(tmp_path / "python")])
+    assert "--agent file.py:name" in capsys.readouterr().err
+    assert "3 rollouts labelled" in workings("label", tmp_path / "python", *run[2:4])
     report = workings("report", tmp_path / "plain", tmp_path / "beam")
     assert "pass@k" in report and "log scale" in report

@@ -72,7 +72,7 @@ def test_a_damaged_line_costs_only_its_rollout(tmp_path):
     path.write_bytes(b"\0" * 20 + path.read_bytes()[20:])
     run = Run(tmp_path)
     assert [record.sample for record in run.records()] == [1]
-    assert run.rollouts.damaged == 1
+    assert run.rollouts.damaged == {0}
 
 
 def test_the_newest_line_and_score_count_and_old_ones_are_kept(tmp_path):

@@ -38,6 +38,7 @@ FORMS = {
     "case.jsonl": JSONL.replace('"question"', '"Question"').replace('"id"', '"ID"'),
     "lines.json": JSONL,
     "array.json": "\ufeff\n" + json.dumps(ROWS, indent=2).replace('"3.5"', "3.5"),
+    "spaced.json": json.dumps(ROWS).replace("}, {", "}" + " " * 70_000 + ", {"),
     "wrapped.json": json.dumps({"version": 1, "data": ROWS}, indent=2),
     "packed.jsonl.gz": gzip.compress(JSONL.encode()),
     "clean.csv": CSV,
@@ -82,6 +83,8 @@ def test_parquet_data_sets_and_iterables_give_the_same_tasks(tmp_path):
         ("t.jsonl", '{"question": "?", "x": ' + "[" * 100_000, "nested too deeply"),
         ("t.jsonl", '{"messages": [{"role": "assistant", "content": "4"}]}', "must end with the user's question"),
         ("t.json", '[{"question": "?"}, {"question"}]', "item 2: this is not valid JSON"),
+        ("t.json", '[{"question": "?", "answer": ' + "9" * 5000 + "}]", "item 1: .*too long a number"),
+        ("t.json", json.dumps(ROWS) * 2, "goes on after its array"),
         ("t.csv", CSV + "c,One, two,3\n", "line 5: the row has 4 cells and the header has 3"),
         ("t.csv", CSV + 'c,"Never closed,3\n', "line 5: a quoted cell"),
         ("t.csv", SEMICOLONS.replace("3.5", "3,5"), "line 4: .*'3,5'"),
@@ -147,6 +150,14 @@ def test_code_tasks_keep_their_tests_out_of_the_prompt():
     assert (mbpp.key.setup, mbpp.key.tests.count("assert")) == ("import re", 2)
     program = one(question="Echo.", input_output=json.dumps({"inputs": ["1\n"], "outputs": ["1\n"]}))
     assert (program.question, program.key.cases) == ("Echo.", (("1\n", "1\n"),))
+
+
+def test_earlier_calls_in_a_prompt_get_their_arguments_as_an_object():
+    call = {"id": "c", "type": "function", "function": {"name": "f", "arguments": '{"x": 1}'}}
+    task = one(
+        messages=[{"role": "assistant", "content": None, "tool_calls": [call]}, {"role": "user", "content": "?"}]
+    )
+    assert task.messages[0]["tool_calls"] == [call | {"function": {"name": "f", "arguments": {"x": 1}}}]
 
 
 def test_a_system_column_opens_the_prompt():
