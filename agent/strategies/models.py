@@ -1,4 +1,4 @@
-"""Scorers that are models: a judge, or a transformers checkpoint."""
+"""A transformers checkpoint as a scorer."""
 
 import asyncio
 from collections.abc import Sequence
@@ -6,45 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
 
-from workings.concurrency import together
-from workings.errors import ContextOverflow, UsageError, missing_extra
-from workings.policies.base import Policy, Sampling
-from workings.rewards.judging import Judge
+from workings.errors import UsageError, missing_extra
 from workings.strategies.scorer import Ratings, Scorer
-from workings.strategies.transcript import as_exchange, encode_steps, question_text, step_text, step_texts
+from workings.strategies.transcript import as_exchange, encode_steps, question_text, step_texts
 from workings.trace import Step, sampled_tokens
-
-UNDECIDED = 0.5
-
-_STEP = "Rate the LAST STEP of an unfinished solution. It fully meets the standard if it is correct and makes progress."
-_ANSWER = "Rate a solution. It fully meets the standard if its final answer to the question is correct."
-
-
-class JudgeScorer(Scorer):
-    """Asks a model, often the policy itself. A step with no readable verdict is valued at one half."""
-
-    def __init__(self, policy: Policy, *, steps: bool = True, max_tokens: int = 1024) -> None:
-        self._judge = Judge(policy, Sampling(temperature=0, max_tokens=max_tokens))
-        self._steps = steps
-
-    async def rates_steps(self) -> bool:
-        return self._steps
-
-    async def rate(self, steps: Sequence[Step]) -> Ratings:
-        values, written = zip(*await together(self._rule(step) for step in steps), strict=True)
-        return Ratings(values, sum(written) + sampled_tokens(steps if self._steps else steps[-1].reply()))
-
-    async def _rule(self, step: Step) -> tuple[float, int]:
-        texts = step_texts(step)
-        if self._steps:
-            work = {"EARLIER STEPS": "\n\n".join(texts[:-1]), "LAST STEP": step_text(step)}
-        else:
-            work = {"SOLUTION": "\n\n".join(texts)}
-        try:
-            ruling = await self._judge.rule(_STEP if self._steps else _ANSWER, {"QUESTION": question_text(step)} | work)
-        except ContextOverflow:
-            return UNDECIDED, 0
-        return UNDECIDED if ruling.value is None else ruling.value, ruling.tokens
 
 
 class CheckpointScorer(Scorer):
@@ -72,6 +37,8 @@ class CheckpointScorer(Scorer):
             raise missing_extra("A checkpoint as a scorer", "local") from None
         import transformers
 
+        from workings.policies.embedded.layers import accelerate
+
         try:
             config = transformers.AutoConfig.from_pretrained(self._name, trust_remote_code=False)
             architecture = (config.architectures or ["model"])[0]
@@ -85,7 +52,8 @@ class CheckpointScorer(Scorer):
             tokenizer = transformers.AutoTokenizer.from_pretrained(self._name, trust_remote_code=False)
         except (OSError, ValueError) as error:
             raise UsageError(f"Cannot load the scorer {self._name}: {str(error).splitlines()[0]}") from error
-        return tokenizer, model.to(device).eval(), stepwise
+        accelerate(model.to(device).eval(), frozen=True)
+        return tokenizer, model, stepwise
 
     def _rate(self, steps: Sequence[Step]) -> Ratings:
         tokenizer, model, stepwise = self._loaded
