@@ -48,7 +48,8 @@ def label(
         own = AgentOptions(agent=agent, sandbox=made.agent.sandbox, sandbox_image=made.agent.sandbox_image)
         made = Options(agent=own, rewards=made.rewards)
     model = replace(made.model, base_url=base_url or made.model.base_url)
-    options = replace(made, model=model, rewards=rewards or made.rewards, strategy=StrategySettings())
+    given = {name: value for name, value in vars(rewards or RewardOptions()).items() if value}
+    options = replace(made, model=model, rewards=replace(made.rewards, **given), strategy=StrategySettings())
     tally = asyncio.run(_label(run, options, how or Labelling(), scale or Scale()))
     console = Console(soft_wrap=True)
     console.print(plain(_summary(tally)))

@@ -20,6 +20,7 @@ from workings.runs.report import figures
 from workings.runs.store import Run
 from workings.runs.summary import tools_used
 from workings.runs.tasks import Layout
+from workings.task import Key
 
 run = App(name="run", config=from_environment_and_file)
 
@@ -67,6 +68,8 @@ async def _generate(batch: Batch, options: Options, scale: Scale) -> int:
         if this := asyncio.current_task():
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, this.cancel)
         notes.print(plain(_opening(sitting)))
+        if not options.rewards.reward and all(task.key == Key() for task in sitting.run.tasks()):
+            notes.print(plain("No task has an answer, so nothing will be graded. See --answer-column.", "yellow"))
         try:
             async with showing(sitting, notes):
                 await sitting.work()

@@ -64,7 +64,7 @@ function transcriptView(task, rollout, leaf, query) {
 
 function badge(each) {
   if (each.mark) return html(`span.badge.${MARK_TONES[each.mark]}`, `${each.by || "person"}: ${each.mark}`);
-  const grounds = each.trials ? `${each.wins} of ${each.trials} right` : each.source;
+  const grounds = each.source === "measured" ? `${each.wins} of ${each.trials} right` : each.source;
   return html(`span.badge.${each.good ? "right" : "wrong"}`, `${each.good ? "good" : "bad"}, ${grounds}`);
 }
 

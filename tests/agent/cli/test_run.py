@@ -92,6 +92,11 @@ def test_flags_win_over_the_environment_and_that_over_the_file(cli, job, tmp_pat
     assert status and "temprature" in said
 
 
+def test_a_missed_answer_column_is_pointed_out_before_the_first_rollout(cli, job, tmp_path):
+    job[1].write_text('{"question": "What is 1 + 1?", "result": 2}')
+    assert "nothing will be graded. See --answer-column" in cli(*job, "--out", tmp_path / "run")[1]
+
+
 def test_no_secret_is_kept():
     model = ModelOptions(
         base_url=("https://me:SECRET@host/v1?key=SECRET",), engine_args="--api-key SECRET --hf_token=SECRET -q"

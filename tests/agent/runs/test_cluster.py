@@ -1,13 +1,33 @@
 import importlib.util
+from pathlib import Path
 
 import pytest
 
 from support.batch import contents, lines_written, start, stats, wait_for_lines, write_sums
 from support.cluster import two_nodes
 from support.server import spawn
-from workings import Agent
+from workings import Agent, InfrastructureError
+from workings.policies import ScriptedPolicy
 from workings.runs import generate
+from workings.runs.cluster import private_environment
+from workings.runs.pool import Kit, Limits
+from workings.runs.rollout import describe
+from workings.runs.workers import Worker
 from workings.tools import calculator, python
+
+
+def test_the_private_clusters_of_a_process_share_a_token_as_ray_never_reads_a_second():
+    with private_environment() as first, private_environment() as second:
+        (token,) = {Path(each["HOME"], ".ray", "auth_token").read_text() for each in (first, second)}
+    assert token
+
+
+async def test_a_restarted_worker_takes_no_job_until_it_is_opened_again():
+    worker = Worker(lambda: Kit(Agent(ScriptedPolicy([]))), Limits(), {})
+    assert isinstance(await worker.run(describe, opened=True), InfrastructureError)
+    await worker.open(1)
+    assert (await worker.run(describe, opened=True)).strategy == "react"
+    await worker.close()
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs the ray extra")
