@@ -11,7 +11,6 @@ import argparse
 import asyncio
 import random
 import re
-import subprocess
 import sys
 import tempfile
 import time
@@ -19,6 +18,7 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any
 
+from benchmarks.processes import Cost, command
 from benchmarks.tables import table
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -29,27 +29,11 @@ from workings.runs import Run, figures
 
 SLOTS = 256
 TURNS = 4
-# The kernel's ru_maxrss would count the memory of this process too, from before the child's exec.
-MEASURED = """
-import atexit, time
-from workings.cli.main import main
-atexit.register(lambda: print(time.process_time(), open("/proc/self/status").read().split("VmHWM:")[1].split()[0]))
-main()
-"""
-
-
-def measure(*arguments: object) -> tuple[float, float, float]:
-    """Wall seconds, CPU seconds and peak MB of a command's own process."""
-    started = time.monotonic()
-    done = subprocess.run([sys.executable, "-c", MEASURED, *map(str, arguments)], capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    cpu, kilobytes = done.stdout.split()[-2:]
-    return time.monotonic() - started, float(cpu), int(kilobytes) / 1024
 
 
 def undisturbed(folder: Path, job: list[object]) -> Any:
     with spawn("support.batch:solve") as url:
-        measure(*job, "--base-url", url, "--out", folder / "calm")
+        command(*job, "--base-url", url, "--out", folder / "calm")
     return contents(folder / "calm")
 
 
@@ -77,7 +61,7 @@ def kills(folder: Path, full: bool) -> None:
                     time.sleep(chance.uniform(0, 1))
                 process.kill()
             killed += process.returncode == -9
-        measure(*job, "--base-url", url, "--out", out)
+        command(*job, "--base-url", url, "--out", out)
     doubled = lines_written(out) - len(contents(out))
     row = [killed, doubled, *verdict(out, undisturbed(folder, job))]
     table("kill -9 at random moments", ["Kills", "Written twice", *VERDICT], [row])
@@ -117,7 +101,7 @@ def one_call(ask: Any) -> Any:
 
 def scale(folder: Path, full: bool) -> None:
     sizes = (10_000, 100_000) if full else (500, 5000)
-    results: dict[str, list[tuple[float, float, float]]] = {}
+    results: dict[str, list[Cost]] = {}
     with spawn("benchmarks.batch:one_call") as url:
         for size in sizes:
             out = folder / str(size)
@@ -130,7 +114,7 @@ def scale(folder: Path, full: bool) -> None:
                 "export to Parquet": ["export", out, "--out", folder / "rows.parquet"],
             }
             for name, arguments in commands.items():
-                results.setdefault(name, []).append(measure(*arguments))
+                results.setdefault(name, []).append(command(*arguments))
             assert figures(Run(out))["right"] == size
     rows = [
         [name, *(f"{a:.1f} → {b:.1f} ({b / a:.2f}×)" for a, b in zip(*pair, strict=True))]
@@ -187,7 +171,7 @@ def our_slots(folder: Path, episodes: int) -> tuple[float, float]:
     """The run's seconds, and how busy the slots were from the end of the first wave until the last episode began."""
     tasks, out = write_sums(folder / "sums.jsonl", episodes), folder / "slots"
     with spawn("benchmarks.batch:slow_tools", slots=SLOTS) as url:
-        measure("run", tasks, "--base-url", url, "--out", out, "--concurrency", SLOTS)
+        command("run", tasks, "--base-url", url, "--out", out, "--concurrency", SLOTS)
         begun = stats(url)["begun"]
     (early, before), (late, after) = begun[SLOTS], begun[-1]
     result = figures(Run(out))

@@ -14,6 +14,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
@@ -24,8 +25,8 @@ from benchmarks.tables import table
 
 Run = Callable[[str], Awaitable[Any]]
 
-ANSWER = "The total is 6."
-AT_ONCE, MANY = 256, 2048
+PROMPT, ANSWER = "Task {}: add 2 three times.", "The total is 6."
+AT_ONCE, MANY, JOB = 256, 2048, 4096
 NO_TRACING = {
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
     "LANGSMITH_TRACING": "false",
@@ -103,7 +104,7 @@ LIBRARIES = {"Workings": workings, "openai-agents": openai_agents, "pydantic-ai"
 async def measure(run: Run, episodes: int) -> float:
     """Milliseconds of this process's CPU for each of some episodes, all started at once."""
     started = time.process_time()
-    answers = await asyncio.gather(*(run(f"Task {index}: add 2 three times.") for index in range(episodes)))
+    answers = await asyncio.gather(*(run(PROMPT.format(index)) for index in range(episodes)))
     spent = time.process_time() - started
     assert set(answers) == {ANSWER}, set(answers)
     return 1000 * spent / episodes
@@ -129,6 +130,20 @@ class Worker:
         return float(line or sys.exit(f"{self._library} did not run. To install the peers, see --help."))
 
 
+def whole_job(url: str, episodes: int) -> float:
+    """Milliseconds of CPU an episode for `workings run`, with its start-up, its records and its rewards."""
+    from benchmarks.processes import command
+    from workings.runs import Run, figures
+
+    with tempfile.TemporaryDirectory() as folder:
+        tasks, out = Path(folder, "tasks.csv"), Path(folder, "run")
+        tasks.write_text("question,answer\n" + "".join(f"{PROMPT.format(index)},6\n" for index in range(episodes)))
+        flags = ("--base-url", url, "--tools", f"{__file__}:add", "--concurrency", AT_ONCE)
+        cost = command("run", tasks, "--out", out, *flags)
+        assert figures(Run(out))["right"] == episodes
+    return 1000 * cost.cpu / episodes
+
+
 def compare(peers: str, rounds: int) -> None:
     sys.path.append(str(Path(__file__).parents[1] / "tests"))
     from support.server import spawn
@@ -141,7 +156,10 @@ def compare(peers: str, rounds: int) -> None:
         }
         for worker in workers.values():
             worker.measure(16)  # Imports and caches.
-        results = [[workers[name].measure(episodes) for name, episodes in cases] for _ in range(rounds)]
+        results = [
+            [*(workers[name].measure(episodes) for name, episodes in cases), whole_job(url, JOB)] for _ in range(rounds)
+        ]
+    cases.append((f"`workings run` of {JOB:,}, with start-up, records and rewards", AT_ONCE))
     costs = [statistics.median(each) for each in zip(*results, strict=True)]
     table(
         "Client CPU per episode (simulated model)",

@@ -7,7 +7,7 @@ from benchmarks.learning.problems import problems
 from benchmarks.tables import table
 from workings.training import Online, train_grpo
 
-_TASKS_AN_UPDATE, _SAMPLES = 4, 4
+_TASKS_AN_UPDATE, _SAMPLES = 2, 8
 
 
 def plot(curve: Mapping[int, Sequence[float]]) -> str:
@@ -39,11 +39,13 @@ def plot(curve: Mapping[int, Sequence[float]]) -> str:
 
 def main() -> None:
     experiment = Experiment(__doc__, learning_rate=2e-4)
-    steps = experiment.scaled(24)
-    training = experiment.training("grpo", steps=steps, batch_size=_TASKS_AN_UPDATE * _SAMPLES, save_every=4)
+    steps = experiment.scaled(48)
+    training = experiment.training(
+        "grpo", steps=steps, batch_size=_TASKS_AN_UPDATE * _SAMPLES, micro_batch_size=_SAMPLES, save_every=4
+    )
     with timed("online GRPO"), experiment.agent() as agent:
-        tasks, held_out = problems("train", steps * _TASKS_AN_UPDATE), problems("held-out", experiment.scaled(96))
-        online = Online(samples=_SAMPLES, eval_every=max(2, steps // 4))
+        tasks, held_out = problems("train", steps * _TASKS_AN_UPDATE), problems("held-out", experiment.scaled(192))
+        online = Online(samples=_SAMPLES, eval_every=max(2, steps // 3))
         log = train_grpo(agent, tasks, training, online, held_out=held_out).log
     curve = {entry["step"]: entry["eval_rewards"] for entry in log if "eval_rewards" in entry}
     scored = [at for at in range(len(held_out)) if all(rewards[at] is not None for rewards in curve.values())]
