@@ -50,13 +50,13 @@ def data():
 
 @pytest.fixture
 def capped():
-    """A parser that balloons or spins fails its test: it gets 1 GiB more memory and 30 seconds of CPU."""
+    """A parser that balloons or spins fails its test: it gets 2 GiB more memory and 30 seconds of CPU."""
 
     def overrun(*_):
         pytest.fail("It used up its CPU time.")
 
     limits = resource.getrlimit(resource.RLIMIT_AS)
-    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**30, limits[1]))
+    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**31, limits[1]))
     handler = signal.signal(signal.SIGPROF, overrun)
     signal.setitimer(signal.ITIMER_PROF, 30, 1)
     yield

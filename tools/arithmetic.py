@@ -132,7 +132,7 @@ class _Evaluation:
         if self.exact:
             return result
         simple = result.limit_denominator(10**_SHOWN_DIGITS)
-        return simple if abs(result - simple) <= _NOISE * max(abs(result), abs(scale)) else result
+        return simple if abs(result - simple) <= _NOISE * max(abs(result), abs(Fraction(scale))) else result
 
     def _operand(self, node: ast.expr) -> Any:
         match node:

@@ -1,7 +1,7 @@
 """What a tool is: a described function that a model may call, with or without state of its own."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -43,6 +43,8 @@ class Tool(ABC):
     spec: ToolSpec
     repeatable: bool = False
     """Whether calls that need no approval are free of side effects. Search, labelling and audit call only these."""
+    file_digests: Collection[str] = ()
+    """The SHA-256 of each file that it lets the model read. A run refuses to start if its answers are in one."""
 
     @property
     def name(self) -> str:

@@ -1,5 +1,6 @@
 """The `python` tool: each episode gets a confined interpreter, which forks when the episode branches."""
 
+import hashlib
 import os
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, nullcontext
@@ -70,6 +71,7 @@ class PythonTool(StatefulTool):
         self._limits = limits
         self._files = files
         self._owned = owned
+        self.file_digests = {hashlib.sha256(data).hexdigest() for data in files.values()}
         listed = f" These files are in the working folder: {', '.join(files)}." if files else ""
         self.spec = ToolSpec("python", _DESCRIPTION + listed, _PARAMETERS)
 

@@ -8,15 +8,8 @@ from cyclopts import App, Parameter
 
 from workings import training as methods
 from workings.blocking import run_blocking
-from workings.cli.options import (
-    AgentOptions,
-    Config,
-    ModelOptions,
-    Options,
-    RewardOptions,
-    flags,
-    from_environment_and_file,
-)
+from workings.cli.flags import RewardOptions, flags
+from workings.cli.options import AgentOptions, Config, ModelOptions, Options, from_environment_and_file
 from workings.cli.sources import Sources
 from workings.cli.terminal import printable
 from workings.errors import UsageError

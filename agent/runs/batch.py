@@ -17,17 +17,17 @@ from workings.agent import Agent
 from workings.blocking import run_blocking
 from workings.errors import InfrastructureError, UsageError
 from workings.rewards.grader import Grader, Rewards
-from workings.runs.files import encode
+from workings.runs.files import encode, file_digest
 from workings.runs.plan import Plan, Progress
 from workings.runs.pool import Guided, Kit, Limits, LocalPool, Pool
 from workings.runs.resume import claim, compare_tasks, open_run
-from workings.runs.rollout import check_tasks, describe
+from workings.runs.rollout import check_hidden, check_tasks, describe
 from workings.runs.scheduler import work_through
 from workings.runs.store import Run, write_manifest
 from workings.runs.tasks.reader import Layout, Source, placed_tasks
 from workings.strategies.base import Strategy
 from workings.strategies.single import React
-from workings.task import Task
+from workings.task import Key, Task
 
 _CHECKED_AT_ONCE = 256
 _SYNC_SECONDS = 5
@@ -123,11 +123,14 @@ async def sit(batch: Batch, pool: Pool) -> AsyncIterator[Sitting]:
 async def _spool(batch: Batch, pool: Pool, spool: IO[bytes], checked: int) -> tuple[int, bool]:
     """Read the source once. Returns how many tasks it gave, and whether it is known to have no more."""
     tasks = islice(placed_tasks(batch.source, batch.layout), batch.limit)
-    count = 0
+    count, keyed = 0, False
     while chunk := list(islice(tasks, _CHECKED_AT_ONCE)):
         spool.writelines(_line(*each) for each in chunk)
         await pool.start(partial(check_tasks, chunk[max(checked - count, 0) :]))
         count += len(chunk)
+        keyed = keyed or any(task.key != Key() for _, task in chunk)
+    if keyed and (digest := file_digest(batch.source)):
+        await pool.start(partial(check_hidden, digest))
     if not count:
         place = f" in {batch.source}" if isinstance(batch.source, str | os.PathLike) else ""
         raise UsageError(f"There are no tasks{place}.")

@@ -11,7 +11,7 @@ from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import msgspec
 
@@ -31,7 +31,7 @@ _owner = msgspec.json.Decoder(_Owner)
 class Log(Generic[T]):
     """Lines by the position of their task. It shows the file as it was when first read, and its own additions."""
 
-    def __init__(self, path: Path, tasks: int, kind: type[T] = Any) -> None:
+    def __init__(self, path: Path, tasks: int, kind: type[T]) -> None:
         self.path = path
         self.damaged: set[int] = set()
         """The numbers of the lines that were met and could not be read, as after a power cut. They are skipped."""

@@ -26,6 +26,15 @@ async def check_tasks(tasks: Sequence[tuple[str, Task]], kit: Kit) -> None:
             raise UsageError(f"{place}: {error}") if isinstance(error, UsageError) else error
 
 
+async def check_hidden(digest: str, kit: Kit) -> None:
+    """Raise if a tool would let the model read the file that holds the answers."""
+    for name, tool in (await kit.agent.toolbox.tools()).items():
+        if digest in tool.file_digests:
+            raise UsageError(
+                f"The tasks' file holds their answers, and {name} could read it. Leave it out of that tool."
+            )
+
+
 async def describe(kit: Kit) -> Manifest:
     """Start the tools, so that a bad set-up fails before any rollout, and say what the run is made with."""
     agent = kit.agent

@@ -17,6 +17,9 @@ from workings.policies.embedded import EmbeddedEngine
 from workings.policies.exact import ExactPolicy
 from workings.policies.servers.policy import ServedPolicy
 from workings.rewards.grader import Grader, Rewards
+from workings.runs.files import file_digest
+from workings.runs.pool import Kit
+from workings.runs.rollout import check_hidden
 from workings.runs.tasks import Layout, Source, read_tasks
 from workings.seeds import derive_seed
 from workings.strategies.scorer import Scorer
@@ -65,7 +68,7 @@ class Rollouts:
     def read(self, source: Source, layout: Layout | None = None) -> list[Task]:
         """A source's tasks, each with an answer key that the rewards can use."""
         tasks = list(read_tasks(source, layout))
-        run_blocking(self._check(tasks))
+        run_blocking(self._check(tasks, file_digest(source)))
         return tasks
 
     def dataset(self, source: Source, layout: Layout | None = None) -> Any:
@@ -115,8 +118,10 @@ class Rollouts:
         if self._own_grader:
             run_blocking(self._environment.grader.aclose())
 
-    async def _check(self, tasks: Iterable[Task]) -> None:
+    async def _check(self, tasks: Iterable[Task], digest: str | None) -> None:
         grader = self._environment.grader
+        if digest:
+            await check_hidden(digest, Kit(self._environment.agent, grader))
         for task in tasks:
             try:
                 await grader.check(task)

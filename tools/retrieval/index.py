@@ -26,6 +26,8 @@ _CLEAR_LEAD = 0.8
 class Index:
     """BM25, fused with embeddings where they are installed. Make one with `build` or `open`."""
 
+    file_digests: Sequence[str] = ()
+
     def __init__(
         self, ids: Sequence[str], passages: Sequence[Passage], scorer: Scorer, rerank: bool | str, digest: str = ""
     ) -> None:
@@ -55,7 +57,9 @@ class Index:
         """An index that `workings index` wrote. With `dense=False`, its embeddings are left unused."""
         stored = Stored(Path(folder))
         scorer = Scorer(stored.lexical, stored.ids, (dense and stored.manifest.model) or False, stored.vectors)
-        return cls(stored.ids, stored, scorer, rerank, stored.manifest.digest)
+        index = cls(stored.ids, stored, scorer, rerank, stored.manifest.digest)
+        index.file_digests = [entry.digest for entry in stored.manifest.files.values() if entry.stop > entry.start]
+        return index
 
     def __len__(self) -> int:
         return len(self._ids)

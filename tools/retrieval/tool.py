@@ -28,7 +28,9 @@ def search_tools(source: Index | RemoteSearch | str | os.PathLike[str]) -> list[
         return [Lookup(_search(source.search), probe, source.aclose)]
     index = source if isinstance(source, Index) else Index.open(source)
     batcher = Batcher.threaded(index.search_many)
-    return [Lookup(_search(batcher.search), partial(asyncio.to_thread, index.prepare)), _read(index)]
+    search = Lookup(_search(batcher.search), partial(asyncio.to_thread, index.prepare))
+    search.file_digests = index.file_digests
+    return [search, _read(index)]
 
 
 def _search(find: Callable[[str, int], Awaitable[list[Hit]]]) -> Callable[..., Awaitable[str]]:

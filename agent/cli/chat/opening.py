@@ -11,7 +11,8 @@ from workings.cli.chat.keyboard import Approvals
 from workings.cli.chat.session import Chat, History
 from workings.cli.chat.state import State
 from workings.cli.chat.view import View
-from workings.cli.options import Options, RewardOptions
+from workings.cli.flags import RewardOptions
+from workings.cli.options import Options
 from workings.errors import UsageError
 from workings.runs.pool import Kit
 from workings.runs.records import Manifest

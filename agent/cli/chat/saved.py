@@ -120,7 +120,7 @@ class Saved:
         self._tasks_end = 0
         self._seconds = 0.0
         self._samples: Counter[int] = Counter()
-        self._rollouts = Log(folder / ROLLOUTS, 0)
+        self._rollouts = Log(folder / ROLLOUTS, 0, Line)
         self._digests: dict[bytes, str] = {}
 
     @property

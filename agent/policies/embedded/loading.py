@@ -108,6 +108,8 @@ def _weights(name: str, dtype: torch.dtype) -> Any:
     except ImportError as error:
         raise missing_extra("Loading a LoRA adapter", "train") from error
     adapter = PeftConfig.from_pretrained(name)
+    if not adapter.base_model_name_or_path:
+        raise UsageError(f"The adapter '{name}' does not name its base model.")
     adapted = PeftModel.from_pretrained(_weights(adapter.base_model_name_or_path, dtype), name, torch_device="cpu")
     # Merged into 16 bits, much of a small update would be rounded away. DoRA cannot run on packed weights.
     merge = dtype == torch.float32 or getattr(adapter, "use_dora", False)

@@ -9,6 +9,7 @@ from workings import Agent, InfrastructureError, UsageError, tool
 from workings.policies.scripted import ScriptedPolicy, call
 from workings.runs import Run, RunStopped, agenerate, figures, generate, scheduler
 from workings.strategies import BestOfN, FunctionScorer, StrategySettings
+from workings.tools import index_files, python, search_tools
 
 
 @pytest.fixture(autouse=True)
@@ -257,3 +258,15 @@ async def test_search_guided_by_the_verifier_is_marked(tmp_path):
     run = await agenerate(agent, sums(4), tmp_path, strategy=lambda verify: settings.build(agent.policy, verify))
     assert (figures(run)["guided"], figures(run)["accuracy"], run.manifest.strategy) == (True, 1, "best-of-n")
     assert all(record.outcome.searched for record in run.records())
+
+
+def test_a_run_refuses_tools_that_could_read_its_answers(tmp_path):
+    keyed, bare = tmp_path / "keyed.csv", tmp_path / "bare.csv"
+    keyed.write_text("question,answer\nHow many legs has a spider?,8\n")
+    bare.write_text("question\nHow many legs has a spider?\n")
+    index_files([keyed, bare], tmp_path / "index", dense=False)
+    for tools in ([python(files=[keyed])], search_tools(tmp_path / "index")):
+        agent = Agent(ScriptedPolicy(["8"]), tools=tools)
+        with pytest.raises(UsageError, match=f"holds their answers, and {tools[0].name} could read it"):
+            generate(agent, keyed, tmp_path / "run")
+    assert figures(generate(agent, bare, tmp_path / "run"))["rollouts"] == 1
