@@ -1,6 +1,7 @@
 """What all five methods share: the model, the trainer's configuration, resuming, and saving a model that just loads."""
 
 import dataclasses
+import gc
 import json
 import sys
 from collections.abc import Callable, Iterator
@@ -166,6 +167,13 @@ class Job:
         except (OSError, RuntimeError, ValueError) as error:
             reason = str(error).strip().partition("\n")[0]
             raise UsageError(f"Cannot load {self.training.model} for {self.kind}: {reason}") from error
+
+
+@contextmanager
+def freeing() -> Iterator[None]:
+    """Decorates a training function. A trainer refers to itself, and would hold its model while the next one loads."""
+    yield
+    gc.collect()
 
 
 class _Progress(transformers.TrainerCallback):  # type: ignore[misc]

@@ -10,7 +10,7 @@ from workings.policies.tokenizer import ChatTokenizer
 from workings.runs.exports.base import Row
 from workings.training.data import Source, read_examples
 from workings.training.examples import Chats, Example, judged_answers, judged_steps
-from workings.training.job import Job
+from workings.training.job import Job, freeing
 from workings.training.libraries import torch, transformers, trl
 from workings.training.settings import Trained, Training
 
@@ -60,6 +60,7 @@ def _chats(job: Job) -> Chats:
     return Chats(ChatTemplate(ChatTokenizer.load(job.training.model), get_format(name) if name else None))
 
 
+@freeing()
 def _train(job: Job, source: Source, format: str, make: Callable[[Row], Iterator[Example]], trainer: Any) -> Trained:
     data = read_examples(source, format, make, job.max_length)
     log = job.run(

@@ -15,12 +15,13 @@ from workings.runs.tasks import Layout, Source
 from workings.seeds import derive_seed
 from workings.strategies.scorer import Scorer
 from workings.task import Task
-from workings.training.job import Job, show_progress
+from workings.training.job import Job, freeing, show_progress
 from workings.training.libraries import transformers, trl
 from workings.training.rollouts import Rollouts
 from workings.training.settings import Online, Trained, Training
 
 
+@freeing()
 def train_grpo(
     agent: Agent,
     tasks: Source,

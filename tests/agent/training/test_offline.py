@@ -1,3 +1,4 @@
+import gc
 import json
 import shutil
 from dataclasses import replace
@@ -160,3 +161,13 @@ def test_a_trained_model_splits_text_as_its_start_did(sums, quick, tmp_path):
     edit("tokenizer.json", pre_tokenizer=rules)
     trained = train_sft(sums[0], replace(quick, model=str(start)))
     assert digits in read(trained.folder / "tokenizer.json")["pre_tokenizer"]["pretokenizers"]
+
+
+def test_the_model_is_freed_when_training_returns(sums, quick):
+    def models():
+        return sum(type(each).__name__ == "LlamaModel" for each in gc.get_objects())
+
+    gc.collect()
+    before = models()
+    train_sft(sums[0], quick)
+    assert models() == before
