@@ -6,6 +6,7 @@ does. ProcessBench is measured too if WORKINGS_TEST_DATA is set.
 
 import json
 from collections.abc import Sequence
+from math import ceil, comb
 from statistics import fmean, harmonic_mean
 
 from benchmarks.learning.common import Experiment, accuracies, data_file, gain, interval, percent, timed
@@ -20,16 +21,21 @@ from workings.strategies.models import CheckpointScorer
 from workings.training import train_orm, train_prm
 from workings.training.episodes import weakest_step
 
-_PICKED_FROM = 8
+_PICKED_FROM, _EPOCHS = 8, 2
 
 
 def best_of(run: Run, scorer: CheckpointScorer, policy: Policy) -> list[float]:
-    """Whether the scorer's choice is right, for each task."""
+    """For each task, how often the scorer's choice is right, over all the ways to draw 8 of its samples."""
 
     def value(record: Record) -> float:
         return run_blocking(weakest_step(record.trajectory, scorer, policy)) if record.trajectory else 0.0
 
-    return [float(max(group.records[:_PICKED_FROM], key=value).status == "right") for group in run.groups()]
+    def share(records: Sequence[Record]) -> float:
+        ranked = enumerate(sorted(records, key=value))
+        wins = sum(comb(below, _PICKED_FROM - 1) for below, record in ranked if record.status == "right")
+        return wins / comb(len(records), _PICKED_FROM)
+
+    return [share(group.records) for group in run.groups()]
 
 
 def first_error(scorer: CheckpointScorer, problem: str, texts: Sequence[str]) -> int:
@@ -56,16 +62,17 @@ def process_bench(experiment: Experiment, scorer: CheckpointScorer) -> None:
 
 def main() -> None:
     experiment = Experiment(__doc__, learning_rate=3e-4)
-    out, tasks = experiment.out, problems("held-out", experiment.scaled(32))
+    out, tasks = experiment.out, problems("held-out", experiment.scaled(48))
     with experiment.agent() as agent:
         samples = experiment.samples(agent)
         with timed("labelling"):
             label(agent, samples.folder, rollouts=4)
         with timed("training the PRM"):
             export(Run(samples.folder), "prm", out / "prm.jsonl", Choices(unique=True))
-            steps = train_prm(out / "prm.jsonl", experiment.training("prm"))
+            steps = train_prm(out / "prm.jsonl", experiment.training("prm", epochs=_EPOCHS))
         with timed("training the ORM"):  # A pair is two solutions, so it reads as many as the PRM did.
-            answers = train_orm(samples, experiment.training("orm", batch_size=4, steps=-(-steps.examples // 8)))
+            updates = _EPOCHS * ceil(steps.examples / 8)
+            answers = train_orm(samples, experiment.training("orm", batch_size=4, micro_batch_size=2, steps=updates))
         scorers = {"PRM": CheckpointScorer(str(steps.folder)), "ORM": CheckpointScorer(str(answers.folder))}
         with timed("sampling the held-out problems"):
             candidates = generate(agent, tasks, out / "candidates", n=2 * _PICKED_FROM)
@@ -73,7 +80,7 @@ def main() -> None:
             picked = {name: best_of(candidates, scorer, agent.policy) for name, scorer in scorers.items()}
         with timed("beam search"):
             beam = generate(agent, tasks, out / "beam", strategy=Beam(scorer=scorers["PRM"]))
-    chance = [fmean(r.status == "right" for r in group.records[:_PICKED_FROM]) for group in candidates.groups()]
+    chance = accuracies(candidates)
     votes = {point["k"]: point for point in figures(candidates)["scaling"]}
     one = votes[1]["tokens"]
 
