@@ -1,6 +1,5 @@
 """`workings train`."""
 
-import os
 from dataclasses import replace
 from typing import Annotated
 
@@ -85,7 +84,6 @@ def grpo(
     """
     if scorer == "verifier":
         raise UsageError("The verifier's verdict is the reward already. --scorer takes a checkpoint or file.py:name.")
-    os.environ.setdefault("TRL_EXPERIMENTAL_SILENCE", "1")
     options = Options(agent=agent or AgentOptions(), sources=sources or Sources(), rewards=rewards or RewardOptions())
     record = options.as_json()
     if not options.agent.agent:  # Only a judge as the scorer loads it.

@@ -1,6 +1,7 @@
 """Online GRPO: TRL's trainer, with each batch sampled from the current weights by our graph."""
 
 import hashlib
+import os
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict
@@ -48,6 +49,7 @@ def train_grpo(
         raise UsageError("GRPO compares a task's rollouts, so the temperature must be above 0.")
     if training.max_length:
         raise UsageError("--max-length does not apply to grpo. Bound its rollouts with --max-tokens and --max-steps.")
+    os.environ.setdefault("TRL_EXPERIMENTAL_SILENCE", "1")  # Its warning about `rollout_func` is ours to heed.
     served = {"use_vllm": True, "vllm_mode": "server", "vllm_server_base_url": online.vllm_url}
     arguments = job.configuration(
         trl.GRPOConfig,

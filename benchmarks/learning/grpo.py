@@ -38,8 +38,8 @@ def plot(curve: Mapping[int, Sequence[float]]) -> str:
 
 
 def main() -> None:
-    experiment = Experiment(__doc__, learning_rate=2e-4)
-    steps = experiment.scaled(48)
+    experiment = Experiment(__doc__, learning_rate=3e-4)
+    steps = experiment.scaled(42)
     training = experiment.training(
         "grpo", steps=steps, batch_size=_TASKS_AN_UPDATE * _SAMPLES, micro_batch_size=_SAMPLES, save_every=4
     )
