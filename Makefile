@@ -36,7 +36,7 @@ build/peers/.ready: pyproject.toml benchmarks/peers.txt
 bench: .venv/.dev build/peers/.ready
 	build/peers/bin/python -m benchmarks.sandbox
 	$(BIN)/python -m benchmarks.loop --peers build/peers/bin/python
-	for name in turns embedded maths code_rewards retrieval search batch viewer; do \
+	for name in commands turns maths code_rewards retrieval batch viewer embedded search; do \
 		$(BIN)/python -m benchmarks.$$name || exit; \
 	done
 

@@ -20,9 +20,7 @@ import docker
 from benchmarks.tables import table
 from workings.rewards.grader import Grader, grading_sandbox
 from workings.runs.tasks import read_tasks
-from workings.sandboxes import open_sandbox
 from workings.task import Task
-from workings.tools.resource import Resource
 from workings.trace import Step, StopReason, Trajectory, Turn
 
 ROUNDS = 3
@@ -112,22 +110,13 @@ async def executes(container: Any, problem: Problem) -> bool:
 async def main() -> None:
     sets = problems(Path(os.environ["WORKINGS_TEST_DATA"]))
     client = docker.from_env()
-    async with (
-        aclosing(grading_sandbox("docker")) as own,
-        aclosing(Resource(partial(open_sandbox, "docker"))) as shared,
-        Grader(sandbox=own) as grader,
-        Grader(sandbox=shared) as sharing,
-    ):
+    async with aclosing(grading_sandbox("docker")) as sandbox, Grader(sandbox=sandbox) as grader:
         await correctness(grader, sets)
-        image = client.containers.get((await shared.get()).container or "").attrs["Image"]
+        image = client.containers.get((await sandbox.get()).container or "").attrs["Image"]
         container = client.containers.run(
             image, ["600"], entrypoint="sleep", network_mode="none", detach=True, auto_remove=True
         )
-        sides: dict[str, Run] = {
-            "Workings": partial(passes, grader),
-            "Workings, in the python tool's sandbox": partial(passes, sharing),
-            "docker exec": partial(executes, container),
-        }
+        sides: dict[str, Run] = {"Workings": partial(passes, grader), "docker exec": partial(executes, container)}
         try:
             await rates(sides, [problem for each in sets.values() for problem in each])
         finally:
