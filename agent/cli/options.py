@@ -163,7 +163,6 @@ class Options:
         strategy = self.strategy
         return {
             "dtype": self.model.dtype,
-            "tokenizer": self.model.tokenizer,
             "cell_seconds": self.agent.cell_seconds,
             "sandbox_package": sorted(self.agent.sandbox_package),
             "judge_model": self.rewards.judge_model,

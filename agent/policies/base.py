@@ -51,6 +51,8 @@ class PolicyInfo:
     tool_format: str
     """A format's name, or `native` where a chat server parses the calls."""
     context: int | None = None
+    tokenizer: str | None = None
+    """Its name or folder, if that is not the model's, as when a server knows the model by an alias."""
 
 
 @dataclass(frozen=True, slots=True)

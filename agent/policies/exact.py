@@ -31,7 +31,7 @@ class ExactPolicy:
     """
 
     def __init__(self, engine: Engine, *, tokenizer: str | None = None, tool_format: str | None = None) -> None:
-        self.engine = engine
+        self.engine, self._tokenizer = engine, tokenizer
         format = get_format(tool_format) if tool_format else None
 
         @asynccontextmanager
@@ -123,7 +123,8 @@ class ExactPolicy:
     async def describe(self, sampling: Sampling) -> PolicyInfo:
         info = await self.engine.describe(sampling)
         template = await self.template()
-        return PolicyInfo(info.model, info.engine, True, info.logprobs, template.format.name, info.context)
+        tokenizer = None if self._tokenizer == info.model else self._tokenizer
+        return PolicyInfo(info.model, info.engine, True, info.logprobs, template.format.name, info.context, tokenizer)
 
     async def aclose(self) -> None:
         await self._loading.aclose()

@@ -12,7 +12,7 @@ def load_template(run: Run, tokenizer: str | None = None) -> ChatTemplate:
     policy = run.manifest.policy
     if not policy.token_exact:
         raise UsageError(f"The run has no token ids, as its policy ({policy.engine}) gives only text.")
-    name = tokenizer or run.manifest.fixed.get("tokenizer") or policy.model
+    name = tokenizer or policy.tokenizer or policy.model
     return ChatTemplate(ChatTokenizer.load(name), get_format(policy.tool_format))
 
 

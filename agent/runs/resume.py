@@ -81,6 +81,7 @@ def _identity(manifest: Manifest) -> dict[str, Any]:
     policy = manifest.policy
     identity = {
         "model": policy.model,
+        "tokenizer": policy.tokenizer,
         "tool_format": policy.tool_format,
         "token_exact": policy.token_exact,
         "logprobs": policy.logprobs,

@@ -11,7 +11,7 @@ import pytest
 from support import crossing
 from support.batch import lines_written
 from support.families import save_family
-from support.server import Server
+from support.server import Say, Server
 from support.web import load, openapi, serving
 from workings import Agent, UsageError, tool
 from workings.runs import Run, agenerate, alabel, export, write_page
@@ -80,3 +80,14 @@ async def test_a_run_is_interrupted_resumed_labelled_audited_and_exported(tmp_pa
                     export(run, format, tmp_path / "rows.jsonl")
                     exported.add(format)
     assert set(FORMATS) - exported <= ({"grpo", "dpo", "reward"} if kind == "chat" else set())
+
+
+async def test_a_run_remembers_the_tokenizer_of_a_model_served_under_an_alias(tmp_path):
+    folder = str(tmp_path / "model")
+    tokenizer = save_family("qwen2_5", Path(folder))
+    listing = {"/v1/models": {"data": [{"id": "alias", "owned_by": "vllm", "root": folder}]}}
+    server = Server([Say(ids=[40, tokenizer.eos_token_id])], kind="vllm", pages=listing)
+    async with server, Agent(base_url=server.url) as agent:
+        run = await agenerate(agent, ["Hello?"], tmp_path / "run")
+    assert (run.manifest.policy.model, run.manifest.policy.tokenizer) == ("alias", folder)
+    assert not (await audit_run(run)).unchecked
