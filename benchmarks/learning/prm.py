@@ -21,7 +21,7 @@ from workings.strategies.models import CheckpointScorer
 from workings.training import train_orm, train_prm
 from workings.training.episodes import weakest_step
 
-_PICKED_FROM, _EPOCHS = 8, 2
+_PICKED_FROM = 8
 
 
 def best_of(run: Run, scorer: CheckpointScorer, policy: Policy) -> list[float]:
@@ -69,10 +69,10 @@ def main() -> None:
             label(agent, samples.folder, rollouts=4)
         with timed("training the PRM"):
             export(Run(samples.folder), "prm", out / "prm.jsonl", Choices(unique=True))
-            steps = train_prm(out / "prm.jsonl", experiment.training("prm", epochs=_EPOCHS))
+            steps = train_prm(out / "prm.jsonl", experiment.training("prm", batch_size=4))
         with timed("training the ORM"):  # A pair is two solutions, so it reads as many as the PRM did.
-            updates = _EPOCHS * ceil(steps.examples / 8)
-            answers = train_orm(samples, experiment.training("orm", batch_size=4, micro_batch_size=2, steps=updates))
+            training = experiment.training("orm", batch_size=2, micro_batch_size=2, steps=ceil(steps.examples / 4))
+            answers = train_orm(samples, training)
         scorers = {"PRM": CheckpointScorer(str(steps.folder)), "ORM": CheckpointScorer(str(answers.folder))}
         with timed("sampling the held-out problems"):
             candidates = generate(agent, tasks, out / "candidates", n=2 * _PICKED_FROM)
