@@ -25,12 +25,11 @@ from benchmarks.tables import table
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from support.server import Say, spawn
-from workings import Agent, Step, Task, Trajectory, Turn
+from workings import Agent
 from workings.apis import Catalog
 from workings.rewards import Grader
-from workings.runs import Run, export, figures, generate, label, write_page
+from workings.runs import Run, export, figures, generate, grade_file, label, write_page
 from workings.runs.audit import audit_run
-from workings.task import Key
 from workings.tools import index_files, python
 
 SIZE = 200
@@ -111,10 +110,11 @@ def batch_jobs(folder: Path, size: int, url: str) -> dict[str, Job]:
 
 def grading(folder: Path, size: int) -> Job:
     """Whole numbers, fractions and surds, which are respelled, and wrong one time in three."""
-    chance, rows = random.Random(size), []
+    chance, rows, right = random.Random(size), [], 0
     for number in range(5 * size):
         a, b = chance.randint(2, 9999), chance.randint(2, 99)
         given = a + (chance.random() < 1 / 3)
+        right += given == a
         spellings = [
             (f"{a * 1000}", f"It costs ${given * 1000:,}."),
             (f"\\frac{{{a}}}{{{b}}}", f"So it is \\boxed{{{2 * given}/{2 * b}}}."),
@@ -123,14 +123,13 @@ def grading(folder: Path, size: int) -> Job:
         gold, response = spellings[(number % 10 > 5) + (number % 10 > 8)]
         rows.append({"gold": gold, "response": response})
 
-    async def grade() -> None:
-        root = Step.root([{"role": "user", "content": ""}])
-        async with Grader() as grader:
-            for row in rows:
-                said = root.child(0, turn=Turn(row["response"], row["response"]), stop_reason="answer")
-                await grader.score(Task("", root.inputs, Key((row["gold"],))), Trajectory(said))
+    path = write_rows(folder / "answers.jsonl", rows)
 
-    return ["grade", write_rows(folder / "answers.jsonl", rows)], lambda: asyncio.run(grade())
+    async def grade() -> None:
+        async with Grader() as grader:
+            assert sum([each.score.reward async for each in grade_file(path, grader)]) == right
+
+    return ["grade", path], lambda: asyncio.run(grade())
 
 
 def indexing(folder: Path, size: int) -> Job:

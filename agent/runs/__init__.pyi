@@ -5,6 +5,7 @@ from .exports import Choices as Choices
 from .exports import export as export
 from .labels import alabel as alabel
 from .labels import label as label
+from .outputs import grade_file as grade_file
 from .records import Group as Group
 from .records import Record as Record
 from .report import figures as figures
