@@ -1,8 +1,10 @@
 """What all five methods share: the model, the trainer's configuration, resuming, and saving a model that just loads."""
 
+import ctypes
 import dataclasses
 import gc
 import json
+import platform
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -174,6 +176,8 @@ def freeing() -> Iterator[None]:
     """Decorates a training function. A trainer refers to itself, and would hold its model while the next one loads."""
     yield
     gc.collect()
+    if platform.libc_ver()[0] == "glibc":  # It would keep gigabytes of freed tensors, which no other thread can reuse.
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 class _Progress(transformers.TrainerCallback):  # type: ignore[misc]
