@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from benchmarks.batch import measure
+from benchmarks.processes import command
 from benchmarks.tables import table
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -63,7 +63,7 @@ def main() -> None:
         seed, _ = exact_run(folder, CALL, "So it is 6. " * 20, tools=[calculator])
         for size in SIZES:
             run, page = repeated(seed, folder / str(size), size), folder / f"{size}.html"
-            _, cpu, peak = measure("report", run.folder, "--html", page)
+            _, cpu, peak = command("report", run.folder, "--html", page)
             opens, searches = zip(*(open_and_search(browser, page) for _ in range(OPENINGS)), strict=True)
             sizes = (f"{path.stat().st_size / 1e6:.1f}" for path in (run.rollouts.path, page))
             times = (statistics.median(opens), max(opens), statistics.median(searches))
