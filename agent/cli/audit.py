@@ -8,13 +8,13 @@ from contextlib import AsyncExitStack, aclosing
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
-from cyclopts import Parameter
 from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 
+from workings.cli.flags import Switch
 from workings.cli.terminal import plain
 from workings.errors import UsageError
 from workings.runs.audit import Audit, audit_run
@@ -38,9 +38,9 @@ def audit(
     folder: Path,
     /,
     *,
-    json: Annotated[bool, Parameter(negative=())] = False,
+    json: Switch = False,
     replay: bool = True,
-    all_tools: Annotated[bool, Parameter(negative=())] = False,
+    all_tools: Switch = False,
     tokenizer: str | None = None,
     sandbox: _Sandbox = None,
 ) -> None:

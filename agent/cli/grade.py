@@ -11,13 +11,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from workings.cli.flags import RewardOptions
+from workings.cli.flags import UNSCORED_STATUS, RewardOptions
 from workings.cli.terminal import printable
 from workings.errors import UsageError
 from workings.rewards.grader import Grader, grading_sandbox
 from workings.runs.outputs import Graded, grade_file
 
-UNSCORED_STATUS = 3
 _BAD_ROWS_SHOWN = 20
 
 

@@ -17,6 +17,7 @@ from workings.cli.chat.opening import ChatOptions, opened
 from workings.cli.chat.saved import Saved, claim, home, latest_folder, new_folder
 from workings.cli.chat.session import History, events_of
 from workings.cli.chat.view import View
+from workings.cli.flags import Switch
 from workings.cli.options import Config, from_environment_and_file
 from workings.errors import WorkingsError
 from workings.rewards.loading import explain
@@ -34,7 +35,7 @@ def talk(
     folder: Path | None = None,
     /,
     *,
-    resume: Annotated[bool, Parameter(negative=())] = False,
+    resume: Switch = False,
     context: Annotated[int | None, Parameter(validator=validators.Number(gt=0))] = None,
     seed: int | None = None,
     config: Config = None,
