@@ -1,5 +1,6 @@
-"""The files under a folder, in an order that is the same on every machine."""
+"""Files as every machine sees them alike: those under a folder in one order, and each by its digest."""
 
+import hashlib
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -22,3 +23,9 @@ def walk(root: Path, skip: Callable[[Path], bool] = lambda folder: False) -> Ite
         elif (real := path.resolve()) not in seen and not skip(real):
             seen.add(real)
             pending += sorted((each for each in path.iterdir() if not each.name.startswith(".")), reverse=True)
+
+
+def digest_of(path: str | os.PathLike[str]) -> str:
+    """What an index knows a file by, and what a run looks for in `Tool.file_digests`."""
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -17,14 +17,14 @@ from workings.agent import Agent
 from workings.blocking import run_blocking
 from workings.errors import InfrastructureError, UsageError
 from workings.rewards.grader import Grader, Rewards
-from workings.runs.files import encode, file_digest
+from workings.runs.files import encode
 from workings.runs.plan import Plan, Progress
 from workings.runs.pool import Guided, Kit, Limits, LocalPool, Pool
 from workings.runs.resume import claim, compare_tasks, open_run
 from workings.runs.rollout import check_hidden, check_tasks, describe
 from workings.runs.scheduler import work_through
 from workings.runs.store import Run, write_manifest
-from workings.runs.tasks.reader import Layout, Source, placed_tasks
+from workings.runs.tasks.reader import Layout, Source, placed_tasks, source_digest
 from workings.strategies.base import Strategy
 from workings.strategies.single import React
 from workings.task import Key, Task
@@ -129,7 +129,7 @@ async def _spool(batch: Batch, pool: Pool, spool: IO[bytes], checked: int) -> tu
         await pool.start(partial(check_tasks, chunk[max(checked - count, 0) :]))
         count += len(chunk)
         keyed = keyed or any(task.key != Key() for _, task in chunk)
-    if keyed and (digest := file_digest(batch.source)):
+    if keyed and (digest := source_digest(batch.source)):
         await pool.start(partial(check_hidden, digest))
     if not count:
         place = f" in {batch.source}" if isinstance(batch.source, str | os.PathLike) else ""

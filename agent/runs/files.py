@@ -1,6 +1,5 @@
 """Writing JSON and files so that a crash or a full disk never leaves half of anything."""
 
-import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -44,11 +43,3 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
-
-
-def file_digest(source: object) -> str | None:
-    """The SHA-256, if `source` names a file."""
-    if not (isinstance(source, str | os.PathLike) and os.path.isfile(source)):
-        return None
-    with open(source, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

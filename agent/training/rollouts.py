@@ -17,10 +17,10 @@ from workings.policies.embedded import EmbeddedEngine
 from workings.policies.exact import ExactPolicy
 from workings.policies.servers.policy import ServedPolicy
 from workings.rewards.grader import Grader, Rewards
-from workings.runs.files import file_digest
 from workings.runs.pool import Kit
 from workings.runs.rollout import check_hidden
 from workings.runs.tasks import Layout, Source, read_tasks
+from workings.runs.tasks.reader import source_digest
 from workings.seeds import derive_seed
 from workings.strategies.scorer import Scorer
 from workings.task import Task
@@ -68,7 +68,7 @@ class Rollouts:
     def read(self, source: Source, layout: Layout | None = None) -> list[Task]:
         """A source's tasks, each with an answer key that the rewards can use."""
         tasks = list(read_tasks(source, layout))
-        run_blocking(self._check(tasks, file_digest(source)))
+        run_blocking(self._check(tasks, source_digest(source)))
         return tasks
 
     def dataset(self, source: Source, layout: Layout | None = None) -> Any:

@@ -1,6 +1,5 @@
 """Brings a saved index in line with files. An unchanged file is not parsed again, nor an unchanged passage embedded."""
 
-import hashlib
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -11,7 +10,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from workings.tools.errors import UsageError
-from workings.tools.files import walk
+from workings.tools.files import digest_of, walk
 from workings.tools.retrieval import store
 from workings.tools.retrieval.dense import Vectors, choose_model, embed_texts
 from workings.tools.retrieval.passages import Passage
@@ -98,8 +97,7 @@ def _read(name: str, path: Path, old: Stored | None) -> tuple[str, list[Passage]
         return "", [], ["not a text, Markdown, HTML, PDF, CSV or JSONL file" if path.is_file() else "cannot be opened"]
     problems: list[str] = []
     try:
-        with path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        digest = digest_of(path)
         if old and (entry := old.manifest.files.get(name)) and entry.digest == digest:
             return digest, [old[row] for row in range(entry.start, entry.stop)], entry.problems
         passages = reader(path, name, problems.append)

@@ -16,6 +16,7 @@ from workings.runs.tasks import fields
 from workings.runs.tasks.columns import ANSWERS, IDS, QUESTIONS, Row, canonical
 from workings.runs.tasks.rows import LocalNumber, Rows, numbered, read_rows
 from workings.task import Key, Task
+from workings.tools.files import digest_of
 from workings.tools.schema import SchemaTool
 
 Source = str | os.PathLike[str] | Iterable[Task | Mapping[str, Any] | str]
@@ -206,3 +207,8 @@ def _task(row: Row, number: int, layout: Layout, answers: _Table | None) -> Task
     messages[-1]["content"] = question
     verifier = row.take("verifier")
     return Task(id, tuple(messages), key, choices, functions, verifier and fields.as_text(verifier), row.rest())
+
+
+def source_digest(source: Source) -> str | None:
+    """`None` unless the source is one file."""
+    return digest_of(source) if isinstance(source, str | os.PathLike) and os.path.isfile(source) else None
