@@ -18,7 +18,7 @@ import pytest
 import workings.agents.agent
 import workings.policies
 from support.server import Server
-from workings.cli.main import app
+from workings.cli.main import application
 from workings.common.blocking import run_blocking
 from workings.policies import connect
 
@@ -75,7 +75,7 @@ def test_python_runs(code, url, folder, monkeypatch):
 
 @pytest.mark.parametrize("words", list(commands()))
 def test_commands_parse(words):
-    app.parse_args(words, exit_on_error=False, print_error=False)
+    application(words).parse_args(words, exit_on_error=False, print_error=False)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

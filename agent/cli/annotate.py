@@ -57,15 +57,21 @@ def annotate(
     past_errors: Switch = False,
     tokenizer: str | None = None,
 ) -> None:
-    """Mark a run's steps, or pick the better of two answers, most uncertain first. The same command resumes.
+    """Label a run yourself, with one keystroke for each decision.
+
+    You mark each step as correct or incorrect, or pick the better of two answers. The most uncertain cases come first.
+    Each decision is saved at once, and the same command resumes. For example:
+
+        workings annotate out/run --pairs
 
     Args:
-        folder: A run's folder.
-        pairs: Pick the better of two answers to a task, in place of marking steps.
-        by: Your name, to keep with your annotations. Each name works through the run by itself.
-        shuffle: Go in random order, so that the report's agreement stands for the whole run.
-        past_errors: Go on marking a rollout's steps after an incorrect one.
-        tokenizer: A Hugging Face name or a folder, to cut turns into paragraphs. By default, the run's own.
+        folder: The run's folder.
+        pairs: Pick the better of two answers to a task, instead of marking steps.
+        by: Your name, which is stored with your annotations. Each person works through the run independently.
+        shuffle: Use a random order, so that the agreement in the report is a fair estimate for the whole run.
+        past_errors: Keep marking a rollout's steps after an incorrect one.
+        tokenizer: The tokenizer that cuts turns into paragraphs, as a Hugging Face name or a folder. By default, the
+            run's own.
     """
     run = Run(folder)
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
@@ -79,7 +85,7 @@ def annotate(
         print(f"{noun} left to annotate: none." + " A pair takes two different replies to one task." * pairs)
     else:
         left = sitting.waiting - sitting.done
-        print(f"{noun} done: {sitting.done:,}. Left: {left:,}." + " The same command goes on." * bool(left))
+        print(f"{noun} done: {sitting.done:,}. Left: {left:,}." + " The same command resumes." * bool(left))
 
 
 class _Sitting:

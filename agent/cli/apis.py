@@ -15,12 +15,25 @@ from workings.errors import UsageError
 from workings.runs.settings.sources import Calling
 from workings.tools.base import Arguments, Observation
 
-apis = App(name="apis", help="List, search, show and call the APIs of a catalog.")
+apis = App(
+    name="apis",
+    help="""Explore a catalog of web APIs, and try its calls.
+
+    A catalog is an OpenAPI, Swagger or ToolBench file, or a folder of them. These commands show it as an agent with
+    `--apis` would see it. For example:
+
+        workings apis search openapi.json "how windy is it?"
+    """,
+)
 
 
 @apis.command(name="list")
 def list_apis(catalog: Path) -> None:
-    """Print a line for each API: its name, method and description.
+    """List each API's name, method and description.
+
+    For example:
+
+        workings apis list openapi.json
 
     Args:
         catalog: A file or folder of OpenAPI, Swagger or ToolBench descriptions.
@@ -32,13 +45,17 @@ def list_apis(catalog: Path) -> None:
 def search(
     catalog: Path, query: str, *, k: Annotated[int, Parameter(alias="-k")] = 5, dense: bool | None = None
 ) -> None:
-    """Print the APIs that best fit a request.
+    """Find the APIs that best fit a request.
+
+    For example:
+
+        workings apis search openapi.json "how windy is it?"
 
     Args:
         catalog: A file or folder of OpenAPI, Swagger or ToolBench descriptions.
-        query: What is needed, in plain words.
+        query: What you need, in plain words.
         k: How many APIs to print.
-        dense: Whether to use embeddings. By default they are used if the `dense` extra is installed.
+        dense: Whether to use embeddings. By default, they are used if the `dense` extra is installed.
     """
     for hit in Catalog.load(catalog, dense=dense).search(query, k):
         print(f"{hit.score:.2f}\t{_line(hit.api)}")
@@ -46,12 +63,16 @@ def search(
 
 @apis.command
 def show(catalog: Path, name: str, *, api_base_url: str | None = None) -> None:
-    """Print an API's address, parameters and the variables that its keys are read from, as JSON.
+    """Show an API's address, its parameters, and the environment variables for its keys.
+
+    The output is JSON. For example:
+
+        workings apis show openapi.json findSailings
 
     Args:
         catalog: A file or folder of OpenAPI, Swagger or ToolBench descriptions.
-        name: The API's name, as `list` prints it.
-        api_base_url: The server that will be called in place of the catalog's. Keys are named for it.
+        name: The API's name, as `workings apis list` prints it.
+        api_base_url: The server that you will call instead of the catalog's. The variables are named after its host.
     """
     from workings.apis.keys import key_variables
     from workings.apis.replies import dump
@@ -75,12 +96,16 @@ def show(catalog: Path, name: str, *, api_base_url: str | None = None) -> None:
 def call(
     catalog: Path, name: str, *arguments: str, allow_side_effects: bool = False, calling: Calling | None = None
 ) -> None:
-    """Call an API and print what a model would read. The status is 1 if the API rejects the call.
+    """Call an API, and print what a model would read.
+
+    The exit status is 1 if the API rejects the call. For example:
+
+        workings apis call openapi.json findSailings from=ALD to=DUN
 
     Args:
         catalog: A file or folder of OpenAPI, Swagger or ToolBench descriptions.
-        name: The API's name, as `list` prints it.
-        arguments: Pairs such as `city=Oslo`, or one JSON object. A name that is repeated makes a list.
+        name: The API's name, as `workings apis list` prints it.
+        arguments: Pairs such as `city=Oslo`, or one JSON object. Repeat a name to give a list.
         allow_side_effects: Allow a method other than GET or HEAD.
     """
     api = Catalog.load(catalog).api(name)

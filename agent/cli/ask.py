@@ -14,7 +14,7 @@ from rich.console import Console
 
 from workings.cli.chat.attachments import numbered
 from workings.cli.chat.exchange import Exchange
-from workings.cli.chat.opening import ChatSettings, opened
+from workings.cli.chat.opening import ChatHelp, ChatSettings, opened
 from workings.cli.chat.saved import create
 from workings.cli.chat.session import Chat, History
 from workings.cli.chat.view import View, some, why_unanswered
@@ -25,7 +25,7 @@ from workings.errors import UsageError
 
 MAX_PIPED_MB = 16
 
-ask = App(name="ask", config=from_environment_and_file)
+ask = App(name="ask", config=from_environment_and_file, help_formatter=ChatHelp())
 
 
 @ask.default
@@ -38,16 +38,21 @@ def answer(
     config: Config = None,
     settings: ChatSettings | None = None,
 ) -> None:
-    """Answer one question. Text that is piped in follows the question, or is the question.
+    """Ask a model one question, and print its answer.
 
-    A pipe or file gets only the answer. The exit status is 1 if the model gave none, and 2 after an error.
+    Text that you pipe in is added after the question, or is the question if you give none. For example:
+
+        git diff | workings ask "Summarise this change." --model openai:gpt-5.5
+
+    If the output goes to a pipe or a file, it holds only the answer. The exit status is 1 if the model gave no answer,
+    and 2 after an error.
 
     Args:
         question: What to ask.
-        attach: A file, a folder or a pattern to copy into the sandbox. Repeat it for more.
-        save: A folder for the files that Python makes or changes. Nothing in it is overwritten.
-        as_json: Print one JSON object, with the answer, the stop reason, the messages and the counts.
-        seed: Makes the answer repeatable.
+        attach: A file, a folder or a pattern of files to copy into the sandbox. Repeat the flag for more.
+        save: Copy the files that the model makes or changes to this folder. Nothing in it is overwritten.
+        as_json: Print one JSON object, with the answer, the stop reason, the messages and the token count.
+        seed: A seed for sampling, which makes the answer reproducible.
     """
     text = "\n\n".join(filter(None, (" ".join(question).strip(), _piped())))
     if not text.strip():

@@ -47,20 +47,26 @@ def audit(
     tokenizer: str | None = None,
     sandbox: _Sandbox = None,
 ) -> None:
-    """Check that a run can be trusted: replay its calls, check its tokens and masks, and flag suspect rewards.
+    """Check a run's record, and flag rewards that look unearned.
 
-    The exit status is 1 if the record is faulty or a rewarded rollout is suspect, and else 3 if a replay failed.
+    This makes the recorded tool calls again, checks the tokens and loss masks, and looks for signs of cheating. It
+    loads no model and changes nothing. For example:
+
+        workings audit out/run
+
+    The exit status is 1 if the record is faulty or a rewarded rollout is suspect. Otherwise it is 3 if a sandbox or
+    server failed during the check.
 
     Args:
-        folder: A run's folder. Nothing in it is changed.
+        folder: The run's folder.
         json: Print every finding, as JSON.
-        replay: Make again the calls of python, calculator and an index, and of an environment that you
-            have named for this run.
-        all_tools: Replay the run's other tools too. This runs the Python files and MCP servers that it names, and calls
-            its APIs with your keys, so give it only for a run that you trust.
-        env: The run's environment, as file.py:Class, if you have not named it for this run yet.
-        tokenizer: A Hugging Face name or folder, where the run's model does not lead to its tokenizer.
-        sandbox: Where code runs. By default, where it ran before.
+        replay: Make the calls of `python`, `calculator`, document search and your own environment again, and compare
+            their results with the record.
+        all_tools: Replay the run's other tools too. This runs the Python files and MCP servers that the run names, and
+            calls its APIs with your keys, so give it only for a run that you trust.
+        env: The run's environment, as `file.py:Class`. It is needed only for a run that you did not make here.
+        tokenizer: The model's tokenizer, as a Hugging Face name or a folder, if it is not found automatically.
+        sandbox: Where code runs. By default, in the same kind of sandbox as the run used.
     """
     run = Run(folder)
     result = run_command(_audit(run, replay, all_tools, env, tokenizer, sandbox))

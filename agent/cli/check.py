@@ -32,13 +32,18 @@ def screen(
     layout: Annotated[Layout | None, flags("Tasks")] = None,
     settings: RunSettings | None = None,
 ) -> None:
-    """Show how tasks would be asked and graded, and which rows would be set aside. No model is loaded.
+    """Check a file of tasks before you run it, without loading a model.
 
-    It takes the flags of `workings run`. The exit status is 2 if a run would not start.
+    This shows the first task as the model would see it, how the tasks would be graded, and which rows are unusable. It
+    takes the same flags as `workings run`. For example:
+
+        workings check tasks.jsonl --answer-column result
+
+    The exit status is 2 if a run of these tasks would not start.
 
     Args:
         tasks: A JSONL, JSON, CSV, TSV or Parquet file, a Hugging Face data set, or a folder of Harbor tasks.
-        limit: Look only at the first tasks, this many.
+        limit: Check only this many tasks, from the start of the file.
     """
     if limit is not None and limit < 1:
         raise UsageError(f"limit must be 1 or more, not {limit}.")

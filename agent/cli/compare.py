@@ -17,13 +17,18 @@ Found = Mapping[str, Any]
 
 
 def compare(a: Path, b: Path, /, *, json: Switch = False, by: comparison.Pairing = "content") -> None:
-    """Say whether one run did better than another, on the tasks that they share.
+    """Test whether one run did better than another.
+
+    This compares the tasks that both runs scored. It gives the differences in accuracy, reward and tokens, each with a
+    95% interval and a p-value, and lists the tasks whose results changed. For example:
+
+        workings compare out/before out/after
 
     Args:
         a: The folder of the first run, which is the baseline.
         b: The folder of the second run.
-        json: Print the comparison as JSON, with every task that flipped.
-        by: How to tell that two tasks are the same: by their question and answer, or by their id.
+        json: Print the comparison as JSON, with every task whose result changed.
+        by: How to match the tasks of the two runs: by their question and answer, or by their id.
     """
     found = comparison.compare(Run(a), Run(b), by=by)
     if json:

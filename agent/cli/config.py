@@ -12,7 +12,7 @@ from workings.common.encoding import encode
 from workings.common.loading import read_text
 from workings.errors import UsageError
 
-Config = Annotated[Path | None, Parameter(help="A TOML file of options, named as their flags are.")]
+Config = Annotated[Path | None, Parameter(help="Read options from this TOML file. Its keys are the flags' names.")]
 
 
 def from_environment_and_file(app: App, commands: tuple[str, ...], arguments: ArgumentCollection) -> None:

@@ -53,16 +53,20 @@ def doctor(
     sandbox_image: Annotated[str | None, Parameter(env_var="WORKINGS_SANDBOX_IMAGE")] = None,
     as_json: Annotated[bool, Parameter(name="--json", negative=())] = False,
 ) -> None:
-    """Check Docker, confinement, the GPU, the extras and a server, and say how to mend each.
+    """Check that this machine is set up, and say how to fix what is not.
 
-    The exit status is 1 if something failed. What is only absent, such as a GPU, does not count.
+    This checks both sandboxes, the GPU, the optional packages and, if you give one, a model server. For example:
+
+        workings doctor --base-url http://localhost:8000
+
+    The exit status is 1 if a check failed. Something optional that is missing, such as a GPU, does not count.
 
     Args:
-        base_url: A model server to try. Without it, none is contacted.
+        base_url: A model server to test. Without this, no server is contacted.
         model: The server's name for the model.
-        engine: What the server is, in place of probing.
-        tokenizer: A Hugging Face name or folder, where the model's name does not lead to its tokenizer.
-        sandbox_image: The Docker image to try, in place of the one that is built on first use.
+        engine: What kind of server it is, if that is not detected correctly.
+        tokenizer: The model's tokenizer, as a Hugging Face name or a folder, if it is not found automatically.
+        sandbox_image: A Docker image to test, instead of the default one.
         as_json: Print the checks as a JSON list.
     """
 
@@ -128,7 +132,7 @@ def check_choice(docker: Check, local: Check) -> Check:
     kind, chosen = ("local", local) if docker.status == "absent" else ("docker", docker)
     if chosen.status == "ok":
         return Check("Sandbox", "ok", f"The python tool uses {kind}.")
-    return Check("Sandbox", "failed", "The python tool cannot run code.", "Mend one of the two above.")
+    return Check("Sandbox", "failed", "The python tool cannot run code.", "Fix either of the two sandboxes above.")
 
 
 def check_gpu() -> Check:

@@ -21,10 +21,15 @@ def export(
 ) -> None:
     """Write a run as training data.
 
+    Choose the format that your trainer loads, such as `sft` for the rollouts that were right, `dpo` for preference
+    pairs, or `grpo` for exact tokens with advantages. For example:
+
+        workings export out/run --format sft --out sft.jsonl
+
     Args:
         run: The run's folder.
-        out: A .jsonl or .parquet file.
-        filter: Your own function, as file.py:name. It is given each rollout, and says whether to keep it.
+        out: The file to write, which must end in `.jsonl` or `.parquet`.
+        filter: Your own function, as `file.py:name`. It is given each rollout, and returns whether to keep it.
     """
     result = exports.export(Run(run), format, out, choices, filter=load(filter) if filter else None)
     for path, rows in result.files.items():

@@ -30,19 +30,24 @@ def grade(
     sandbox: _Sandbox = None,
     sandbox_image: str | None = None,
 ) -> None:
-    """Score outputs that you already have, or score a run again.
+    """Score model outputs that you already have, or score a run again.
 
-    A file's scores are printed as JSON Lines, one for each row, in order. A run keeps its old scores beside the new.
-    The exit status is 2 if a row was bad, and 3 if anything else was left unscored.
+    For a file, this prints one line of JSON for each row, in order. For a run, it stores the new scores and keeps the
+    old ones. For example:
+
+        workings grade outputs.jsonl
+        workings grade out/run --reward mine.py:score
+
+    The exit status is 2 if a row was unusable, and 3 if anything else could not be scored.
 
     Args:
-        path: A file with rows of {gold, response} or {tests, solution}, or a run's folder.
-        env: For a run, its environment's class, if that has moved or the run was made from Python.
-        agent: For a run, the Agent that holds its environment, as file.py:name.
-        response_column: The column of the output to score, if it has an unusual name.
-        answer_column: The column of the reference answer, if it has an unusual name.
-        sandbox: Where code runs. By default docker if an engine answers, and else local.
-        sandbox_image: A Docker image with Python, in place of the one that is built on first use.
+        path: A run's folder, or a file whose rows have `gold` and `response`, or `tests` and `solution`.
+        env: The class of the run's environment. Give it if its file has moved, or the run was made from Python.
+        agent: The Agent that holds the run's environment, as `file.py:name`.
+        response_column: The column that holds the output to score, if it has an unusual name.
+        answer_column: The column that holds the reference answer, if it has an unusual name.
+        sandbox: Where code runs. By default, in Docker if that is running, and otherwise in the local sandbox.
+        sandbox_image: A Docker image with Python, to use instead of the default one.
     """
     if not path.exists():
         raise UsageError(f"There is no file or run {path}.")

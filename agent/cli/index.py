@@ -9,13 +9,19 @@ from workings.cli.terminal import plain
 
 
 def index(*paths: Path, out: Path, dense: bool | None = None, model: str | None = None) -> None:
-    """Index documents for the search tool. The same command later updates only what has changed.
+    """Index documents, so that an agent can search them.
+
+    Give the index to `chat`, `ask` or `run` with `--index`. If you run the command again, it updates only what has
+    changed. For example:
+
+        workings index docs --out out/index
+        workings chat --index out/index
 
     Args:
         paths: Files and folders of text, web pages, PDF, Office files, tables, notebooks, source code and JSON.
-        out: The index's folder.
-        dense: Whether to add embeddings. By default a new index has them if the `dense` extra is installed.
-        model: A sentence-transformers model to embed with, such as a multilingual one.
+        out: The folder to save the index in.
+        dense: Whether to add embeddings. By default, a new index has them if the `dense` extra is installed.
+        model: The sentence-transformers model that makes the embeddings, such as a multilingual one.
     """
     from workings.tools import index_files
 

@@ -38,15 +38,19 @@ def label(
     settings: LabelSettings | None = None,
     scale: Scale | None = None,
 ) -> None:
-    """Label each step of a run by rolling out from it. The same command resumes.
+    """Label each step of a run's rollouts as good or bad.
 
-    The model, tools and rewards are those that the run was made with, unless you give others, such as the --base-url
-    where its model is served now. A run that was made from Python needs --agent.
+    A step is good if the model can still reach a right answer after it. To find out, the episode is forked at that step
+    and continued several times. If the command is stopped, give it again to resume. For example:
 
-    The exit status is 3 if a failure left some rollouts without labels, or if nothing could be labelled.
+        workings label out/run
+
+    It uses the run's own model, tools and rewards, unless you give others, such as a new `--base-url`. A run that was
+    made from Python needs `--agent`. The exit status is 3 if a failure left some rollouts without labels, or if nothing
+    could be labelled.
 
     Args:
-        folder: A run's folder.
+        folder: The run's folder.
     """
     run, given = Run(folder), settings or LabelSettings()
     require_forkable(run)

@@ -25,17 +25,23 @@ def report(
     detail: int | None = None,
     tokenizer: str | None = None,
 ) -> None:
-    """Show a run's figures and trajectories. The run may still be going.
+    """Show a run's accuracy, other statistics and rollouts.
+
+    The run may still be in progress. For example:
+
+        workings report out/run --show
+        workings report out/run --html report.html
 
     Args:
         runs: One run's folder, or several to show side by side.
-        json: Print the figures as JSON: an object for one run, and a list for several.
-        show: Show one whole trajectory first, a right one that used a tool if there is one.
-        task: Show a trajectory of the task with this id. With --html, the page holds that task and opens on it.
-        sample: Show the trajectory with this sample number.
-        html: Write one page with plots and trajectories to this file. It needs no server and no network.
-        detail: About how many rollouts the page holds in full (2,000). Its figures always cover all.
-        tokenizer: A Hugging Face name or a folder, to spell out the page's tokens. By default, the run's own.
+        json: Print the statistics as JSON: an object for one run, and a list for several.
+        show: Also show one whole rollout. A right one that used a tool is preferred.
+        task: Show a rollout of the task with this id. With `--html`, the page includes that task and opens on it.
+        sample: Show the rollout with this sample number.
+        html: Write a web page with plots and rollouts to this file. It needs no server and no network.
+        detail: About how many rollouts the page includes in full, 2,000 by default. Its statistics cover them all.
+        tokenizer: The tokenizer that shows the page's tokens as text, as a Hugging Face name or a folder. By default,
+            the run's own.
     """
     if not runs:
         raise UsageError("Give the folder of a run: workings report DIR.")

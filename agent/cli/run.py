@@ -42,20 +42,25 @@ def generate(
     settings: RunSettings | None = None,
     scale: Scale | None = None,
 ) -> None:
-    """Generate rewarded trajectories for a set of tasks. The same command resumes.
+    """Have a model attempt a set of tasks, and score each attempt.
 
-    The exit status is 0 when every rollout is complete, 3 if some are unscored or --max-cost stopped the run, and 2
-    after an error.
+    Each attempt is called a rollout, and is saved in the folder that `--out` names. If the command is stopped, give it
+    again to resume. For example:
+
+        workings run tasks.jsonl --out out/run -n 8 --base-url http://localhost:8000
+
+    The exit status is 0 if every rollout is complete, 3 if some could not be scored or `--max-cost` stopped the run,
+    and 2 after an error.
 
     Args:
-        tasks: A JSONL, JSON, CSV, TSV or Parquet file, a Hugging Face data set, or a folder of Harbor tasks.
-            With their --env, also bfcl:CATEGORY and reasoning-gym:GENERATOR.
-        out: The run's folder.
-        samples: Rollouts of each task.
-        limit: Take only the first tasks, this many.
-        seed: Every rollout's own seed derives from this.
-        mixed_groups: Dynamic sampling: stop once this many tasks have rollouts whose rewards differ.
-        max_cost: Stop before the run has cost more than about this many dollars.
+        tasks: A JSONL, JSON, CSV, TSV or Parquet file, a Hugging Face data set, or a folder of Harbor tasks. With the
+            matching `--env`, it can also be `bfcl:CATEGORY` or `reasoning-gym:GENERATOR`.
+        out: The folder to save the run in.
+        samples: How many rollouts to sample for each task.
+        limit: Use only this many tasks, from the start of the file.
+        seed: The seed from which each rollout's own seed is derived.
+        mixed_groups: Stop once this many tasks have rollouts whose rewards differ (dynamic sampling).
+        max_cost: Stop before the run costs more than about this many dollars.
     """
     settings = (settings or RunSettings()).for_tasks(tasks)
     layout = layout or Layout()

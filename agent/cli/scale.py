@@ -21,14 +21,14 @@ from workings.runs.settings.run import RunSettings
 MAX_SENT_BYTES = 64 << 20
 
 
-@flags("Scale")
+@flags("Concurrency")
 @dataclass(frozen=True, kw_only=True)
 class Scale(Concurrency):
     ray: Annotated[list[str] | None, Parameter(consume_multiple=(0, 1))] = None
-    """Run on Ray workers: at this address, or `auto` for the running cluster. With no address, RAY_ADDRESS or else a
-    cluster of this machine alone."""
+    """Run on a Ray cluster. Give its address, or `auto` for the one that this machine belongs to. With no value, this
+    uses RAY_ADDRESS, or else starts a cluster on this machine."""
     ray_workers: int | None = None
-    """Worker processes. By default one for every four CPUs, and at least one on each node."""
+    """How many Ray workers to start. By default, one for every four CPUs, and at least one on each node."""
 
     def pool(self, settings: RunSettings) -> AbstractAsyncContextManager[Pool]:
         limits = Concurrency(concurrency=self.concurrency, max_episodes=self.max_episodes)

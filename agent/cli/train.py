@@ -10,7 +10,7 @@ from workings import training as methods
 from workings.cli.config import Config, from_environment_and_file
 from workings.cli.terminal import printable
 from workings.common.blocking import run_blocking
-from workings.common.flags import flags
+from workings.common.flags import flags, group
 from workings.errors import UsageError
 from workings.runs.exports.base import Advantages
 from workings.runs.settings.agent import AgentSettings
@@ -23,7 +23,17 @@ from workings.runs.tasks import Layout
 from workings.strategies.settings import StrategySettings
 from workings.training.settings import Online, Trained, Training
 
-train = App(name="train", config=from_environment_and_file)
+train = App(
+    name="train",
+    config=from_environment_and_file,
+    help="""Train a model or a reward model.
+
+    `grpo` samples its own rollouts as it trains. The other methods learn from a run that you have made. If a job is
+    stopped, the same command resumes it. Training needs the `train` extra. For example:
+
+        workings train grpo tasks.jsonl --model MODEL --out out/model
+    """,
+)
 
 Settings = Annotated[Training, flags("Training")]
 
@@ -36,51 +46,74 @@ class _OnlineTraining(Training):
 
 @train.command
 def sft(data: str, *, training: Settings, config: Config = None) -> None:
-    """Imitate verified trajectories. The same command resumes.
+    """Fine-tune a model on the rollouts that were right.
+
+    If the job is stopped, the same command resumes it. For example:
+
+        workings train sft out/run --model MODEL --out out/sft
 
     Args:
-        data: A run's folder, or a file exported as sft or sft-turns.
+        data: A run's folder, or a file exported as `sft` or `sft-turns`.
     """
     _tell(methods.train_sft(data, training), "sequences", "--model")
 
 
 @train.command
 def dpo(data: str, *, training: Settings, config: Config = None) -> None:
-    """Prefer the better turn where two trajectories part. The same command resumes.
+    """Train a model to prefer the better of two rollouts (DPO).
+
+    It learns from the first turn at which the two differ. If the job is stopped, the same command resumes it. For
+    example:
+
+        workings train dpo out/run --model MODEL --out out/dpo
 
     Args:
-        data: A run's folder, or a file exported as dpo.
+        data: A run's folder, or a file exported as `dpo`.
     """
     _tell(methods.train_dpo(data, training), "pairs", "--model")
 
 
 @train.command
 def pg(data: str, *, training: Settings, advantages: Advantages = "outcome", config: Config = None) -> None:
-    """Follow the advantages of the model's own stored rollouts or search. The same command resumes.
+    """Train a model by policy gradient on rollouts that it has already made.
+
+    Give the model that made the run. If the job is stopped, the same command resumes it. For example:
+
+        workings train pg out/run --model MODEL --out out/pg
 
     Args:
-        data: A run's folder, or a file exported as grpo or search.
-        advantages: For a run that did not search, where the credit comes from, as in workings export.
+        data: A run's folder, or a file exported as `grpo` or `search`.
+        advantages: What a step is credited with: the rollout's whole reward (`outcome`), the environment's rewards from
+            that step on (`environment`), or its step label (`step`). A search uses its own values.
     """
     _tell(methods.train_pg(data, training, advantages), "sequences", "--model")
 
 
 @train.command
 def orm(data: str, *, training: Settings, config: Config = None) -> None:
-    """Train a scorer of whole answers. The same command resumes.
+    """Train an outcome reward model, which scores whole answers.
+
+    Use the result as `--scorer`. If the job is stopped, the same command resumes it. For example:
+
+        workings train orm out/run --model MODEL --out out/orm
 
     Args:
-        data: A run's folder, or a file exported as reward.
+        data: A run's folder, or a file exported as `reward`.
     """
     _tell(methods.train_orm(data, training), "pairs", "--scorer")
 
 
 @train.command
 def prm(data: str, *, training: Settings, config: Config = None) -> None:
-    """Train a scorer of steps. The same command resumes.
+    """Train a process reward model, which scores each step.
+
+    Run `workings label` first, and use the result as `--scorer`. If the job is stopped, the same command resumes it.
+    For example:
+
+        workings train prm out/run --model MODEL --out out/prm
 
     Args:
-        data: A labelled run's folder, or a file exported as prm.
+        data: A labelled run's folder, or a file exported as `prm`.
     """
     _tell(methods.train_prm(data, training), "solutions", "--scorer")
 
@@ -91,8 +124,8 @@ def grpo(
     *,
     training: Annotated[_OnlineTraining, flags("Training")],
     online: Annotated[Online | None, flags("GRPO")] = None,
-    scorer: Annotated[str | None, Parameter(group="GRPO")] = None,
-    held_out: Annotated[str | None, Parameter(group="GRPO")] = None,
+    scorer: Annotated[str | None, group("GRPO")] = None,
+    held_out: Annotated[str | None, group("GRPO")] = None,
     layout: Annotated[Layout | None, flags("Tasks")] = None,
     agent: AgentSettings | None = None,
     environment: EnvironmentSettings | None = None,
@@ -100,12 +133,18 @@ def grpo(
     rewards: RewardSettings | None = None,
     config: Config = None,
 ) -> None:
-    """Learn from rollouts of the current weights, with tools and verifiers. The same command resumes.
+    """Train a model by reinforcement learning on a set of tasks (GRPO).
+
+    Each update samples a group of rollouts for each of its tasks, and moves the model towards those that scored above
+    the rest. If the job is stopped, the same command resumes it. For example:
+
+        workings train grpo tasks.jsonl --env shop.py:Shop --model MODEL --out out/model
 
     Args:
         tasks: A file of tasks, or a Hugging Face data set's name or folder.
-        scorer: A PRM or an ORM whose value is added to the reward: a checkpoint, or file.py:name.
-        held_out: Tasks that are only scored, before, during and after training.
+        scorer: A process or outcome reward model whose value is added to the reward. Give a checkpoint, or
+            `file.py:name`.
+        held_out: Tasks to measure the model on before, during and after training. It is not trained on them.
     """
     if scorer == "verifier":
         raise UsageError("The verifier's verdict is the reward already. --scorer takes a checkpoint or file.py:name.")

@@ -39,27 +39,27 @@ class StrategySettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     strategy: str = "react"
-    """react, direct, cot, least-to-most, self-consistency, best-of-n, beam, tree-of-thoughts, mcts, or your own
-    as file.py:Class."""
+    """How to answer each question. `react` is one attempt with tools. The others are `direct`, `cot`, `least-to-most`,
+    `self-consistency`, `best-of-n`, `beam`, `tree-of-thoughts`, `mcts`, and your own as `file.py:Class`."""
     scorer: str | None = None
-    """What guides a search: judge (the policy itself, by default), a checkpoint, file.py:name, or verifier (which uses
-    the answer key, for collecting data)."""
+    """What rates the paths of a search: `judge` (the model itself, and the default), a reward model's name or folder,
+    `file.py:name`, or `verifier`, which uses the answer key and is only for collecting data."""
     scorer_url: str | None = None
-    """A server for the scorer: vLLM's pooling runner, or with --scorer judge any model server."""
+    """The scorer's server. That is vLLM's pooling runner, or any model server for `--scorer judge`."""
     scorer_kind: Literal["steps", "answers"] | None = None
-    """Whether a judge, function or served scorer rates each step or whole answers."""
+    """Whether a judge, a function or a served scorer rates each step or whole answers."""
     aggregation: Aggregation | None = None
-    """How the values of steps combine: min (the default), product or last."""
+    """How the values of a path's steps are combined. The default is `min`."""
     candidates: PositiveInt | None = None
-    """Answers sampled by self-consistency and best-of-n (16)."""
+    """How many answers `self-consistency` and `best-of-n` sample. The default is 16."""
     width: PositiveInt | None = None
-    """Next steps sampled at each expansion of a tree search (3)."""
+    """How many next steps a tree search samples from each state. The default is 3."""
     beams: PositiveInt | None = None
-    """Paths that beam search keeps (2)."""
+    """How many paths beam search keeps. The default is 2."""
     simulations: PositiveInt | None = None
-    """Selections before MCTS commits to a step (2)."""
+    """How many selections MCTS makes before it commits to a step. The default is 2."""
     budget: PositiveInt | None = None
-    """Tokens for one answer, over all branches and the scorer."""
+    """The most tokens to spend on one question, over all its branches and the scorer."""
 
     @property
     def guided(self) -> bool:

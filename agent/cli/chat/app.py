@@ -13,7 +13,7 @@ from rich.console import Console
 
 from workings.cli.chat.commands import SUMMARIES, Commands
 from workings.cli.chat.keyboard import Keyboard, no_echo
-from workings.cli.chat.opening import ChatSettings, opened
+from workings.cli.chat.opening import ChatHelp, ChatSettings, opened
 from workings.cli.chat.saved import Saved, claim_chat, home, latest_folder, new_folder
 from workings.cli.chat.session import History, events_of
 from workings.cli.chat.view import View
@@ -29,7 +29,7 @@ from workings.runs.store.run import Run
 
 _TURNS_RECALLED = 3
 
-chat = App(name="chat", config=from_environment_and_file)
+chat = App(name="chat", config=from_environment_and_file, help_formatter=ChatHelp())
 
 
 @chat.default
@@ -42,12 +42,21 @@ def talk(
     config: Config = None,
     settings: ChatSettings | None = None,
 ) -> None:
-    """Talk to a model that runs code. The chat is saved after each turn, and /help lists its commands.
+    """Chat with a model that can run code and use your tools.
+
+    Name a small model to run it on this machine, name a hosted model, or give the address of your own server:
+
+        workings chat --model ibm-granite/granite-4.0-350m
+        workings chat --model openai:gpt-5.5
+        workings chat --base-url http://localhost:8000
+
+    In the chat, `/attach` gives the model your files, `/undo` takes back a turn, and `/help` lists the other commands.
+    The chat is saved after each turn, and `workings chat --resume` continues it.
 
     Args:
-        folder: Where the chat is saved. By default, a new folder in your data folder.
-        resume: Go on with the chat in the folder, or with the latest one. It brings its own options.
-        seed: Makes a new chat repeatable.
+        folder: Where to save the chat. By default, a new folder in your user data folder.
+        resume: Continue the chat in FOLDER, or else the latest chat, with the options that it had.
+        seed: A seed for sampling, which makes a new chat reproducible.
     """
     folder, settings = folder or (latest_folder() if resume else new_folder()), settings or ChatSettings()
     view = View(Console())
@@ -66,7 +75,7 @@ async def _talk(folder: Path, settings: RunSettings, history: History | None, vi
             session = await parts.chat(history, view)
         await _loop(commands := Commands(session, saved, view, parts, claim))
         if commands.saved.exists:
-            view.say_unbroken(f"To go on: workings chat --resume {shlex.quote(str(commands.saved.folder))}")
+            view.say_unbroken(f"To continue: workings chat --resume {shlex.quote(str(commands.saved.folder))}")
 
 
 def _greet(view: View, manifest: Manifest, history: History) -> None:

@@ -49,7 +49,7 @@ class Commands(FileCommands):
             raise UsageError(f"There is no command {match[1]}. /help lists them.")
 
     async def undo(self, words: str) -> None:
-        """Take back the last turn, or the last N, in the interpreter too."""
+        """Take back the last turn, or the last N, with their variables and files."""
         if not re.fullmatch(r"([1-9]\d{0,8})?", words):
             raise UsageError("Give a number of turns, as in /undo 3.")
         first, *later = await self._take_back(int(words or 1))
@@ -66,13 +66,13 @@ class Commands(FileCommands):
         self.view.say("The model has forgotten the conversation. Variables and files are kept.")
 
     async def branch(self, words: str) -> None:
-        """Go on in a new folder, and leave this chat as it is."""
+        """Continue in a new folder, and leave this chat as it is."""
         if not self.saved.exists:
             raise UsageError("There is nothing to branch from yet.")
         self._move(self.parts, Path(os.path.expanduser(words)) if words else None)
 
     async def model(self, words: str) -> None:
-        """Name the model, or go on with another one."""
+        """Show the model's name, or switch to another model."""
         if (names := words.split())[2:]:
             raise UsageError("Give a model, and its server if that is another: /model NAME [URL]")
         if names:
@@ -88,7 +88,7 @@ class Commands(FileCommands):
         self.view.say(f"The model is {self.parts.manifest.policy.model} ({self.parts.manifest.policy.engine}).")
 
     async def think(self, words: str) -> None:
-        """Spend more on this question, or else on the next one or on /retry."""
+        """Answer this question, or the next, by a vote or a search."""
         match = _THINK.fullmatch(words)
         assert match
         name, size = (match[1] or "self-consistency").strip(), int(match[2]) if match[2] else None
@@ -103,7 +103,7 @@ class Commands(FileCommands):
         self._rate(True)
 
     async def bad(self, _: str) -> None:
-        """Record that it was bad. With /retry and /good, that makes a pair."""
+        """Record that it was bad. /retry and /good then make a preference pair."""
         self._rate(False)
 
     async def tools(self, _: str) -> None:

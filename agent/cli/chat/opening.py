@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 from cyclopts import Parameter
+from cyclopts.help import DefaultFormatter, HelpPanel
+from rich.console import Console, ConsoleOptions
 
 from workings.cli.chat.keyboard import Approvals
 from workings.cli.chat.session import Chat, History
@@ -23,11 +25,21 @@ from workings.runs.store.records import Manifest
 from workings.sandboxes.host.image_sandbox import IMAGE_LIMITS
 from workings.strategies.base import Strategy
 
+_RUN_ONLY = {"--harness", "--user-model", "--user-base-url", "--user-persona"}
+
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class ChatSettings(RunSettings):
     rewards: Annotated[RewardSettings, Parameter(parse=False)] = field(default_factory=RewardSettings)
+
+
+class ChatHelp(DefaultFormatter):
+    """Leaves out the flags that only a run can use. They still parse, so that a chat can say why it refuses them."""
+
+    def __call__(self, console: Console, options: ConsoleOptions, panel: HelpPanel) -> None:
+        panel.entries = [entry for entry in panel.entries if not _RUN_ONLY.intersection(entry.names)]
+        super().__call__(console, options, panel)
 
 
 @dataclass(slots=True)

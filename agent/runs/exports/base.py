@@ -36,13 +36,13 @@ class Choices:
     best: int | None = None
     """Keep at most this many rollouts of a task: those with the highest reward, and then the fewest tokens."""
     verified: bool = True
-    """For the sft formats, keep only right rollouts. A person's verdict outranks the reward."""
+    """For the sft formats, keep only the rollouts that were right. A person's verdict overrides the reward."""
     source: Literal["all", "human", "automatic"] = "all"
-    """Whose step labels, preferences and verdicts to use: people's, or those of rewards, scorers and rollouts."""
+    """Which step labels, preferences and verdicts to use: those from people, the automatic ones, or both."""
     margin: float = 0.1
     """How far apart a scorer's values must be for two steps of a search to make a pair."""
     advantages: Advantages = "outcome"
-    """For grpo, add an advantage for each token: from the environment's rewards for steps, or from step labels."""
+    """For the grpo format, also give each token an advantage, from the environment's rewards or from step labels."""
     normalise: bool = True
     """Divide advantages by the group's standard deviation."""
     test_share: float | None = None

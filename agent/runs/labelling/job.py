@@ -30,13 +30,13 @@ _UNSOLVED = "the policy never solved its task"
 @dataclass(frozen=True, kw_only=True)
 class Labelling:
     method: Method = "bisect"
-    """bisect searches for the first bad step. full rolls out from every step, and gives soft labels too."""
+    """`bisect` searches for the first bad step. `full` tests every step, and also gives each one's success rate."""
     rollouts: int = 8
-    """The most rollouts from one step."""
+    """The most times to continue from one step."""
     limit: int | None = None
-    """Label only the first tasks, this many."""
+    """Label only this many tasks, from the start of the run."""
     samples: int | None = None
-    """Label only the first samples of each task, this many. The others still count as evidence."""
+    """Label only this many rollouts of each task. The others still count as evidence."""
 
     def __post_init__(self) -> None:
         for name in ("rollouts", "limit", "samples"):

@@ -32,10 +32,10 @@ class Concurrency:
     """How much is in flight at once. On a cluster, each worker has these limits."""
 
     concurrency: int | None = None
-    """Requests to the model. By default 256 for vLLM and SGLang, and 32 otherwise."""
+    """The most requests to the model at once. By default, 256 for vLLM and SGLang, and 32 otherwise."""
     max_episodes: int | None = None
-    """Episodes, counting those in tools and rewards, and the branches of a search. By default four times the
-    concurrency, or equal to it under a time budget, which a wait for the model would use up."""
+    """The most episodes in progress at once, counting each branch of a search. By default, four times the concurrency.
+    With `--max-seconds` it equals the concurrency, so that no episode spends its time waiting for the model."""
 
     def __post_init__(self) -> None:
         for name in ("concurrency", "max_episodes"):

@@ -1,10 +1,10 @@
 """The settings of the agent: its tools, sampling and budgets."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 from workings.agents.agent import Agent
-from workings.common.flags import Switch, flags
+from workings.common.flags import Switch, flags, group
 from workings.common.loading import explain, load
 from workings.errors import UsageError
 from workings.policies.base import Policy, Sampling
@@ -12,46 +12,53 @@ from workings.sandboxes.limits import Limits
 from workings.tools.base import Tool, Toolset
 from workings.tools.toolbox import ToolLike
 
+_SANDBOX = group("Sandbox")
+_SAMPLING = group("Sampling and budgets")
+
 
 @flags("Agent")
 @dataclass(frozen=True, kw_only=True)
 class AgentSettings:
-    agent: str | None = None
-    """Your own Agent, or a function that returns one, as file.py:name. It brings its own model, tools and budgets."""
-    harness: str | None = None
-    """An agent in any framework, as file.py:name: a function that takes any of question, messages, base_url, api_key
-    and model, and returns its answer. Its calls of the model are recorded."""
     tools: str | None = None
-    """Any of python, calculator and file.py:name, with commas, or none. By default python,calculator, unless
-    --env, --index, --apis or the like gives tools."""
+    """The model's tools, separated by commas: `python`, `calculator`, your own as `file.py:name`, or `none`. The
+    default is the first two. A run leaves them out if a flag such as `--env` or `--index` provides tools."""
     system: str | None = None
-    """The system message, for tasks that bring none."""
-    sandbox: Literal["auto", "docker", "local"] = "auto"
-    """Where code runs. By default docker if an engine answers, and else local."""
-    sandbox_image: str | None = None
-    """A Docker image with Python, in place of the one that is built on first use."""
-    sandbox_package: tuple[str, ...] = ()
-    """A package to install in the image that is built, such as matplotlib. Repeatable."""
-    cell_seconds: float = Limits().seconds
-    """Time for one cell of code."""
+    """The system message. A task's own system message is used instead, if it has one."""
     allow_side_effects: Switch = False
-    """Run calls that change the outside world, such as an API's POST, without asking. Otherwise they are refused."""
-    temperature: float = Sampling().temperature
-    top_p: float = Sampling().top_p
-    top_k: int = Sampling().top_k
-    """0 is off."""
-    max_steps: int | None = None
-    """Turns of the model in an episode. By default 10, or the environment's own default."""
-    max_tokens: int | None = None
-    """Sampled tokens in an episode."""
-    max_turn_tokens: int | None = None
-    """Sampled tokens in one turn. By default 32768 for a model that may think, and else 4096."""
-    max_seconds: float | None = None
-    """Time in the model and tools for an episode."""
-    compact: Switch = False
-    """When the context fills, shorten old tool output and summarise older turns. A chat always does."""
-    context: int | None = None
-    """Tokens to stay within, if that is less than the model's context. It turns --compact on."""
+    """Run calls that need approval, such as an API's POST, without asking. Otherwise a chat asks you, and a run refuses
+    them."""
+    agent: str | None = None
+    """Use your own Agent, or a function that returns one, as `file.py:name`. It brings its own model, tools and
+    budgets."""
+    harness: str | None = None
+    """Record an agent from another framework. Give a function, as `file.py:name`, that takes any of `question`,
+    `messages`, `base_url`, `api_key` and `model`, and returns its answer."""
+    sandbox: Annotated[Literal["auto", "docker", "local"], _SANDBOX] = "auto"
+    """Where the model's code runs. `auto` is Docker if that is running, and otherwise the local sandbox."""
+    sandbox_image: Annotated[str | None, _SANDBOX] = None
+    """A Docker image with Python, to use instead of the default one."""
+    sandbox_package: Annotated[tuple[str, ...], _SANDBOX] = ()
+    """A package to add to the default Docker image, such as `scikit-learn`. Repeat the flag for more."""
+    cell_seconds: Annotated[float, _SANDBOX] = Limits().seconds
+    """The time limit for one call of the `python` tool."""
+    temperature: Annotated[float, _SAMPLING] = Sampling().temperature
+    """The sampling temperature. At 0, the model always picks its likeliest token."""
+    top_p: Annotated[float, _SAMPLING] = Sampling().top_p
+    """Sample only from the likeliest tokens whose probabilities add up to this."""
+    top_k: Annotated[int, _SAMPLING] = Sampling().top_k
+    """Sample only from this many of the likeliest tokens. 0 means no limit."""
+    max_steps: Annotated[int | None, _SAMPLING] = None
+    """The most turns that the model may take in an episode. The default is 10, unless the environment has its own."""
+    max_tokens: Annotated[int | None, _SAMPLING] = None
+    """The most tokens that the model may write in an episode."""
+    max_turn_tokens: Annotated[int | None, _SAMPLING] = None
+    """The most tokens that the model may write in one turn. By default, 32768 if it may think, and 4096 otherwise."""
+    max_seconds: Annotated[float | None, _SAMPLING] = None
+    """The most time that an episode may spend in the model and its tools."""
+    compact: Annotated[Switch, _SAMPLING] = False
+    """When the context fills, shorten old tool results and summarise older turns. A chat always does this."""
+    context: Annotated[int | None, _SAMPLING] = None
+    """Compact the context to stay within this many tokens, if that is less than the model allows."""
 
     @property
     def tool_names(self) -> list[str]:

@@ -25,20 +25,21 @@ from workings.tools.toolbox import Toolbox
 @dataclass(frozen=True, kw_only=True)
 class EnvironmentSettings:
     env: str | None = None
-    """An environment's class, as file.py:Class. Its public methods are the tools, and its get_reward is the reward.
-    Or bfcl, reasoning-gym, or the address of an OpenEnv server."""
+    """The environment, as `file.py:Class`. Its public methods are the tools, and its `get_reward` gives the reward.
+    This can also be `workspace`, `bfcl`, `reasoning-gym`, or the address of an OpenEnv server."""
     env_sandbox: Switch = False
     """Run that class in the sandbox. Use this if it keeps state in module globals, or evaluates the model's text."""
     env_columns: str | None = None
-    """A JSON object of values for its reset, for a chat, or for tasks that lack those columns."""
+    """Values for the environment's `reset`, as a JSON object. Use this in a chat, or if the tasks lack those
+    columns."""
     command_seconds: float | None = None
-    """Time for one bash command in a workspace. By default 120."""
+    """The time limit for one call of the `bash` tool. The default is 120."""
     allow_network: Switch = False
-    """Let the commands of a Harbor task reach the network. This needs the Docker back end."""
+    """Let the commands of a Harbor task reach the network. This needs Docker."""
     user_model: str | None = None
-    """A second model that plays the user, from each task's `persona` column."""
+    """A second model that plays the user, as described in each task's `persona` column."""
     user_base_url: str | None = None
-    """Its server."""
+    """The server of the model that plays the user."""
     user_persona: str | None = None
     """Who the user is and what they want, for tasks that have no `persona` column."""
 

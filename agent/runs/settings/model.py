@@ -6,45 +6,50 @@ from typing import Annotated, Self
 
 from cyclopts import Parameter
 
-from workings.common.flags import flags
+from workings.common.flags import flags, group
 from workings.errors import UsageError
 from workings.policies.base import Policy, ThinkingLevel
 from workings.policies.connect import EngineName, connect
 from workings.policies.options import is_secret, json_object
+
+_ADVANCED = group("Advanced model options")
 
 
 @flags("Model")
 @dataclass(frozen=True, kw_only=True)
 class ModelSettings:
     model: str | None = None
-    """A Hugging Face name or folder, a server's name for its model, or a hosted one such as openai:gpt-5.5. By default
-    the server's only model, or else HuggingFaceTB/SmolLM2-1.7B-Instruct in this process."""
+    """A hosted model such as `openai:gpt-5.5`, a server's name for its model, or a Hugging Face name or folder to run
+    on this machine. The default is the server's only model, or else HuggingFaceTB/SmolLM2-1.7B-Instruct."""
     base_url: tuple[str, ...] = ()
-    """A server. Repeat it for replicas. Its key comes from WORKINGS_API_KEY or the provider's own variable."""
-    tool_format: str | None = None
-    """How calls are written. By default it follows from the model."""
+    """The address of a model server. Put its API key, if it needs one, in WORKINGS_API_KEY. Repeat the flag to use
+    several replicas."""
+    tool_format: Annotated[str | None, _ADVANCED] = None
+    """The syntax in which the model writes tool calls, such as `hermes`. By default, it is found from the model's chat
+    template."""
     thinking: ThinkingLevel | None = None
-    """How much the model thinks. It is refused where the template or server cannot set that."""
-    template_arguments: str | None = None
-    """A JSON object of arguments for the chat template."""
-    extra_body: str | None = None
-    """A JSON object of more fields for each request to the server."""
-    header: tuple[str, ...] = ()
-    """A header for each request, as 'Name: value'. ${NAME} in the value is read from the environment. Repeatable."""
-    engine: EngineName | None = None
-    """What the server is, in place of probing. With no --base-url, vllm starts one."""
-    engine_args: Annotated[str, Parameter(allow_leading_hyphen=True, show_default=False)] = ""
-    """More flags for the vLLM server that is started, in one quoted string."""
-    tokenizer: str | None = None
-    """A Hugging Face name or folder, where the model's name does not lead to its tokenizer."""
-    device: str | None = None
-    """Where the embedded engine runs, such as cuda:1. By default CUDA if there is one."""
-    dtype: str | None = None
-    """The precision of the embedded engine, or of the vLLM that is started, such as bfloat16."""
-    request_timeout: float | None = None
-    """Seconds of silence after which a request is tried again. By default it follows the server's pace."""
-    retries: int = 6
-    """Further attempts at a request that fails."""
+    """How much the model thinks before it answers. This is refused if the model or server has no such setting."""
+    template_arguments: Annotated[str | None, _ADVANCED] = None
+    """Arguments for the chat template, as a JSON object."""
+    extra_body: Annotated[str | None, _ADVANCED] = None
+    """Extra fields for each request to the server, as a JSON object."""
+    header: Annotated[tuple[str, ...], _ADVANCED] = ()
+    """An extra header for each request, as 'Name: value'. `${NAME}` in the value is replaced by that environment
+    variable. Repeat the flag for more."""
+    engine: Annotated[EngineName | None, _ADVANCED] = None
+    """What kind of server it is, if that is not detected correctly. With no `--base-url`, `vllm` starts a server."""
+    engine_args: Annotated[str, Parameter(allow_leading_hyphen=True, show_default=False), _ADVANCED] = ""
+    """Extra flags for the server that `--engine vllm` starts, in one quoted string."""
+    tokenizer: Annotated[str | None, _ADVANCED] = None
+    """The model's tokenizer, as a Hugging Face name or a folder, if it is not found automatically."""
+    device: Annotated[str | None, _ADVANCED] = None
+    """The device for a model that runs in this process, such as `cuda:1`. By default, CUDA if there is a GPU."""
+    dtype: Annotated[str | None, _ADVANCED] = None
+    """The precision of a model that runs in this process or that `--engine vllm` starts, such as `bfloat16`."""
+    request_timeout: Annotated[float | None, _ADVANCED] = None
+    """Retry a request after this many seconds with no response. By default, this adapts to the server's speed."""
+    retries: Annotated[int, _ADVANCED] = 6
+    """How many times to retry a request that fails."""
 
     def policy(self) -> Policy:
         return connect(

@@ -12,16 +12,16 @@ from workings.rewards.grader import Grader, grading_sandbox
 @dataclass(frozen=True, kw_only=True)
 class RewardSettings:
     reward: tuple[str, ...] = ()
-    """A verifier's name or file.py:name, with an optional =WEIGHT. Repeat it to add rewards up. By default the
-    verifier follows from each task."""
+    """A built-in verifier's name, or your own function as `file.py:name`, optionally followed by `=WEIGHT`. Repeat the
+    flag to sum several rewards. By default, each task gets the verifier that fits its answer key."""
     reward_seconds: float | None = None
-    """Time that a reward of your own gets for one rollout, which is then unscored. By default 120."""
+    """The time limit for a reward function of your own, after which the rollout is unscored. The default is 120."""
     judge_model: str | None = None
-    """The model that applies rubrics."""
+    """The model that grades the tasks that have a rubric."""
     judge_base_url: str | None = None
-    """Its server."""
+    """The server of the judge model."""
     judge_undecided: Switch = False
-    """Ask the judge about the answers that the rules can neither accept nor rule out. Otherwise they are wrong."""
+    """Ask the judge about answers that the rules can neither accept nor rule out. Otherwise those count as wrong."""
 
     def build(self, resources: AsyncExitStack, sandbox: str | None, image: str | None) -> Grader:
         """A grader that closes with `resources`, as its sandbox and judge do."""

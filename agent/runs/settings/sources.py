@@ -3,32 +3,34 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
-from cyclopts import Group, Parameter
+from cyclopts import Parameter
 
+from workings.common.flags import flags, group
 from workings.errors import UsageError
 from workings.tools.base import Tool, Toolset
 
 if TYPE_CHECKING:
     from workings.apis import Caller
 
-_GROUP = Group("Search, APIs and MCP")
+_FLAGS = Parameter.combine(flags("Search, APIs and MCP"), Parameter(negative=()))
+_CALLS = group("API calls")
 
 
-@Parameter(name="*", group=_GROUP, negative=())
+@_FLAGS
 @dataclass(frozen=True, kw_only=True)
 class Calling:
-    record: str | None = None
-    """Add API calls to this file, and answer the reads that it already holds from it."""
-    replay: str | None = None
-    """Answer API calls from this file alone, with no network and no key."""
-    virtual: str | None = None
+    record: Annotated[str | None, _CALLS] = None
+    """Record API calls in this file. A read that is already in the file is answered from it."""
+    replay: Annotated[str | None, _CALLS] = None
+    """Answer API calls only from this recording, with no network and no API key."""
+    virtual: Annotated[str | None, _CALLS] = None
     """Send API calls to this StableToolBench server."""
-    api_base_url: str | None = None
-    """Call this server in place of those in the catalog."""
-    api_rate: float | None = None
-    """Calls a second to one host. By default 5, with no limit on this machine."""
-    api_max_chars: int = 4000
-    """How much of an API's reply the model reads."""
+    api_base_url: Annotated[str | None, _CALLS] = None
+    """Send API calls to this server, instead of those that the catalog names."""
+    api_rate: Annotated[float | None, _CALLS] = None
+    """The most API calls a second to one host. The default is 5, or no limit for a server on this machine."""
+    api_max_chars: Annotated[int, _CALLS] = 4000
+    """How many characters of an API's reply the model reads."""
 
     def caller(self) -> "Caller":
         from workings.apis import Caller
@@ -43,23 +45,23 @@ class Calling:
         )
 
 
-@Parameter(name="*", group=_GROUP, negative=())
+@_FLAGS
 @dataclass(frozen=True, kw_only=True)
 class Sources(Calling):
     index: str | None = None
-    """Give the agent `search` and `read` over this folder, which `workings index` made."""
+    """Let the model search the documents in this index, which `workings index` made."""
     rerank: bool = False
-    """Order the best passages of the index with a cross-encoder."""
+    """Re-rank the best results from the index with a cross-encoder, which is slower."""
     retriever: str | None = None
-    """Give the agent `search` over a retrieval server at this address."""
+    """Let the model search with the retrieval server at this address."""
     searxng: str | None = None
-    """Give the agent `search` over the web, through the SearXNG at this address."""
+    """Let the model search the web with the SearXNG server at this address."""
     apis: Annotated[tuple[str, ...], Parameter(consume_multiple=False)] = ()
-    """Give the agent `find_apis` and `call_api` over this catalog file or folder. Repeatable."""
+    """Let the model find and call the APIs in this OpenAPI or ToolBench file or folder. Repeat the flag for more."""
     plain_apis: bool = False
-    """Make each API of a small catalog a tool of its own."""
+    """Make each API a tool of its own, instead of having the model search for it. This suits a small catalog."""
     mcp: str | None = None
-    """Give the agent the tools of the servers in this `mcpServers` file."""
+    """Give the model the tools of the MCP servers in this `mcpServers` file."""
 
     def tools(self) -> list[Tool | Toolset]:
         tools: list[Tool | Toolset] = [*self._search_tools(), *self._api_tools()]

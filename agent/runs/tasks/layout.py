@@ -19,13 +19,14 @@ class Layout:
     """Where the parts of a task are, for a source that does not use the usual names."""
 
     question_column: str | None = None
-    """The column of the question or the messages. A dot reaches inside an object."""
+    """The column that holds the question or the messages. Use a dot to reach inside an object, as in `meta.text`."""
     question_template: str | None = None
-    """The question, made of columns that are named in braces, as in "{story} {question}". No other passage is shown."""
+    """Build the question from the columns that are named in braces, as in "{story} {question}". The model then sees no
+    other column."""
     answer_column: str | None = None
-    """The column of the reference answer."""
+    """The column that holds the reference answer."""
     id_column: str | None = None
-    """The column of the task's id, or `none` to number the rows from 0."""
+    """The column that holds the task's id, or `none` to number the rows from 0."""
     answers: str | None = None
     """A second file that holds the answers by id. BFCL's `possible_answer` folder is found without this."""
     split: str | None = None
@@ -33,7 +34,7 @@ class Layout:
     subset: str | None = None
     """The configuration of a Hugging Face data set, such as `main`."""
     max_set_aside: float = 0.1
-    """The share of rows that may be set aside as unusable, from 0 to 1. With more, nothing is run."""
+    """The largest share of rows that may be skipped as unusable, from 0 to 1. With more, the run does not start."""
     environment: Annotated[bool, Parameter(parse=False)] = False
     """The rows are for an environment: each is kept whole, and needs no question or answer."""
 
