@@ -21,11 +21,7 @@ install: .venv/.dev
 	touch $@ .venv/.demo
 
 demo: .venv/.demo
-	rm -rf out/demo
-	$(BIN)/workings run examples/word_problems.jsonl --out out/demo --model ibm-granite/granite-4.0-350m \
-		-n 4 --tools python --max-steps 3 --max-turn-tokens 160
-	$(BIN)/workings report out/demo --show
-	$(BIN)/workings export out/demo --format grpo --out out/demo-grpo.jsonl
+	@$(BIN)/python examples/demo.py
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses logical --maxprocesses 4 $(ARGS)

@@ -171,3 +171,19 @@ def test_training_cycle(run, tmp_path):
 def test_stockroom(run):
     rows = [json.loads(line) for line in run("stockroom", [], "--count", "5", "--requests", "2").splitlines()]
     assert [(len(row["later"]), len(row["reference"])) for row in rows] == [(1, 2)] * 5
+
+
+def test_demo(run):
+    def script(ask):
+        last = ask.messages[-1]
+        if last["role"] == "tool":
+            return "Done."
+        if "send" in last["content"]:
+            return calling("ship", item="hooks", quantity=3)
+        return calling("move", item="nails", bin=next(bins))
+
+    bins = iter(["B2", "A1"] * 3)
+    printed = run("demo", script)
+    assert sorted(re.findall(r"reward +(\d)\n", printed)) == list("000111")
+    assert printed.count("['3 hooks shipped', 'nails to A1']") == 3
+    assert "is still ['3 hooks shipped']" in printed and printed.count("+0.91") == 3
