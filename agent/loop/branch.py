@@ -15,7 +15,7 @@ from workings.loop.episode import Approver, Budget, Episode
 from workings.policies.base import Policy, Sampling
 from workings.tools.world import World
 from workings.trace import Step, StopReason, Trajectory, sampled_tokens
-from workings.turn import Message
+from workings.turn import Message, Turn
 
 Prompt = str | Iterable[Message]
 
@@ -106,6 +106,15 @@ class Branch:
         """Move along recorded steps, making their stateful calls again and checking what those give."""
         await replay(self.state, steps, on_problem)
         self.step = steps[-1] if steps else self.step
+
+    async def follow(self, path: Sequence[Step]) -> None:
+        """From a root, take the turns of another episode's path as given, with the state that they left."""
+        await replay(self.state, path)
+        for step in path:
+            if (turn := step.turn) and turn.finish != "pause":
+                said = Turn(turn.text, turn.content, turn.thought, turn.calls)
+                heard = {"observations": step.observations, "user_reply": step.user_reply}
+                self.step = self.step.child(step.id, turn=said, given=True, **heard)
 
     async def close(self) -> None:
         if self.endings is not None and self.done and self.state.world and self.step.id not in self.endings:

@@ -24,6 +24,7 @@ class Node(msgspec.Struct, omit_defaults=True):
     new_context: bool = False
     answer: str | None = None
     recap: Recap | None = None
+    given: bool = False
 
 
 class StoredRoot(msgspec.Struct, omit_defaults=True):
@@ -71,4 +72,4 @@ def node_of(step: Step) -> Node:
         turn = replace(turn, tokens=replace(turn.tokens, logprobs=None))
     parent = step.parent.id if step.parent else None
     rest = round(step.model_seconds, 4), round(step.tool_seconds, 4), step.user_reply, step.new_context, step.answer
-    return Node(step.id, parent, step.inputs, turn, step.observations, step.stop_reason, *rest, step.recap)
+    return Node(step.id, parent, step.inputs, turn, step.observations, step.stop_reason, *rest, step.recap, step.given)

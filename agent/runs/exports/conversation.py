@@ -7,7 +7,7 @@ worked examples, and read results as a user's words: its rows hold that text, an
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from workings.common.encoding import json_text
 from workings.policies.formats import ToolFormat, get_format
@@ -15,9 +15,6 @@ from workings.runs.store.run import Run
 from workings.runs.store.spans import message_steps, whole_turns
 from workings.trace import Step
 from workings.turn import Message
-
-if TYPE_CHECKING:
-    pass
 
 _NEVER_NATIVE = ("code_fence", "react_text")
 

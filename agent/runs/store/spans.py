@@ -60,7 +60,7 @@ def paused(step: Step) -> bool:
 
 def whole_turns(leaf: Step, *, in_context: bool = False) -> list[Step]:
     """The last step of each of the policy's messages, or of those in its context. Only the last can be unfinished."""
-    steps = [step for step in (leaf.context() if in_context else leaf.path()) if step.turn]
+    steps = [step for step in (leaf.context() if in_context else leaf.path()) if step.turn and not step.given]
     return [step for step in steps if not paused(step) or step is steps[-1]]
 
 

@@ -1,0 +1,95 @@
+"""On stockroom tasks of two requests that each need a look-up, does starting part-way learn where plain GRPO cannot?
+
+The controls are plain GRPO, and SFT on the same reference paths followed by GRPO. Each recipe gets the same processor
+time, with loading and SFT counted. Held-out tasks always start from the beginning, and their time is not counted.
+"""
+
+import argparse
+import json
+import time
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from benchmarks.learning.common import accuracies, gain, interval, percent
+from benchmarks.tables import table
+from examples.stockroom import LOOK_UP, Counter, tasks
+from workings import Agent
+from workings.policies.base import Policy
+from workings.runs import Layout, generate, read_tasks
+from workings.training import Online, Trained, Training, train_grpo, train_sft
+from workings.training.libraries import transformers
+from workings.training.paths import KnownPaths
+
+RECIPES = ("part-way", "plain", "sft")
+TRAINING_TASKS, SFT_TASKS, HELD_OUT_TASKS, HELD_OUT_SEED = 512, 64, 64, 1000
+BATCH, SAMPLES, LEARNING_RATE = 16, 8, 3e-4
+REQUESTS = 2
+
+
+class _Deadline(transformers.TrainerCallback):
+    """Stops before the update that would pass it."""
+
+    def __init__(self, at: float) -> None:
+        self._at = at
+
+    def on_step_begin(self, *_: Any, **__: Any) -> None:
+        self._began = time.process_time()
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        control.should_training_stop |= 2 * time.process_time() - self._began > self._at
+
+
+def agent(model: str | Path | Policy) -> Agent:
+    return Agent(str(model) if isinstance(model, Path) else model, env=Counter, max_steps=6, max_turn_tokens=64)
+
+
+def demonstrations(rows: list[dict[str, Any]], file: Path) -> Path:
+    """The reference paths as rows for SFT, played as a start part-way plays them."""
+    paths, lines = KnownPaths(["reference"]), []
+    for task in read_tasks(rows, Layout(environment=True)):
+        trajectory = agent(paths.script(task)).run(task.messages, columns=task.columns)
+        tools = [spec.as_openai() for spec in trajectory.leaf.origin.tools]
+        lines.append(json.dumps({"messages": trajectory.messages, "tools": tools, "given": len(task.messages)}))
+    file.write_text("\n".join(lines))
+    return file
+
+
+def train(recipe: str, seed: int, options: argparse.Namespace) -> Trained:
+    deadline, out = _Deadline(time.process_time() + 60 * options.minutes), options.out / f"{recipe}-{seed}"
+    rows, model = tasks(TRAINING_TASKS, seed, LOOK_UP, REQUESTS), options.model
+    shared = {"seed": seed, "learning_rate": LEARNING_RATE}
+    out.mkdir(parents=True, exist_ok=True)
+    if recipe == "sft":
+        data = demonstrations(rows[:SFT_TASKS], out / "paths.jsonl")
+        model = str(train_sft(data, Training(model=model, out=out / "sft", **shared)).folder)
+    training = Training(model=model, out=out / "grpo", batch_size=BATCH, **shared)
+    online = Online(samples=SAMPLES, kl=0, paths=("reference",) * (recipe == "part-way"))
+    return train_grpo(agent(model), rows, training, online, callbacks=[deadline])
+
+
+def held_out(model: str | Path, out: Path) -> list[float]:
+    with agent(model) as scored:
+        return accuracies(generate(scored, tasks(HELD_OUT_TASKS, HELD_OUT_SEED, LOOK_UP, REQUESTS), out))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("out/part-way"))
+    parser.add_argument("--model", default="ibm-granite/granite-4.0-350m")
+    parser.add_argument("--minutes", type=float, default=20, help="of processor time for each recipe and seed")
+    parser.add_argument("--recipes", nargs="*", choices=RECIPES, default=RECIPES)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
+    options = parser.parse_args()
+    before = held_out(options.model, options.out / "start")
+    results = [("none", "", "", percent(*interval(before)), "")]
+    for recipe, seed in product(options.recipes, options.seeds):
+        trained = train(recipe, seed, options)
+        after = held_out(trained.folder, trained.folder.parent / "held-out")
+        results.append((recipe, seed, trained.log[-1]["step"], percent(*interval(after)), gain(after, before)))
+    header = ("Recipe", "Seed", "GRPO updates", "Right (95% interval)", "Gain in points")
+    table(f"{HELD_OUT_TASKS} held-out tasks, after {options.minutes:g} minutes of processor time", header, results)
+
+
+if __name__ == "__main__":
+    main()
