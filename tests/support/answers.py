@@ -19,3 +19,10 @@ def answered(message):
 
 async def scored(verifier, gold, message, choices=()):
     return await verifier.score(task_of(gold, choices=choices), answered(message))
+
+
+def pairs(table):
+    """Each line is a reference and an answer."""
+    return [
+        tuple(side.strip().replace("<br>", "\n") for side in line.split(" ~ ")) for line in table.strip().split("\n")
+    ]

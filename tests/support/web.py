@@ -7,6 +7,10 @@ from dataclasses import dataclass, field
 from aiohttp import web
 
 from workings.apis import Catalog
+from workings.apis.toolbench import read_row
+
+KEY = "s3cret/key+value"
+KEYS = {"WORKINGS_KEY_127_0_0_1": KEY, "RAPIDAPI_KEY": KEY}
 
 
 @dataclass
@@ -61,3 +65,9 @@ def parameter(name, place="query", kind="string", **rest):
 
 def json_body(schema):
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
+
+
+def rapid(url, method="GET", **rest):
+    parameters = [{"name": "id", "type": "NUMBER"}, {"name": "q", "type": "STRING"}]
+    row = {"tool_name": "Q Tool", "api_name": "From", "category_name": "Data", "optional_parameters": parameters}
+    return read_row(row | {"url": url, "method": method} | rest)
