@@ -18,8 +18,9 @@ from workings.rewards.claims import (
 )
 from workings.rewards.maths import MathVerifier
 from workings.rewards.numerals import MULTIPLIER
+from workings.rewards.symbols import units_differ_in_case
 from workings.rewards.trials import try_answers
-from workings.rewards.words import golds, verdict, words
+from workings.rewards.words import golds, same_words, verdict, words
 from workings.task import Task
 from workings.trace import Trajectory
 
@@ -84,7 +85,7 @@ class ShortAnswerVerifier(BaseVerifier):
 
 
 def _is_reference(text: str, task: Task) -> bool:
-    return len(text) < 1000 and words(text) in filter(None, map(words, task.key.gold))
+    return len(text) < 1000 and any(same_words(text, gold) and words(gold) for gold in task.key.gold)
 
 
 def _answers(text: str, task: Task) -> list[str]:
@@ -139,6 +140,7 @@ def _f1(answer: str, gold: str) -> float:
         or said.total() > 2 * wanted.total()
         or (any(map(str.isdigit, wanted)) and any(map(str.isdigit, said - wanted)))
         or wanted.keys() <= {"yes", "no"}
+        or units_differ_in_case(answer, gold)
     ):
         return 0.0
     return 2 * (said & wanted).total() / (said.total() + wanted.total())

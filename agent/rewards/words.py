@@ -6,6 +6,7 @@ import unicodedata
 from workings.errors import UsageError
 from workings.rewards.claims import DOUBT, spaced
 from workings.rewards.numerals import COUNTS
+from workings.rewards.symbols import units_differ_in_case
 from workings.task import Task
 
 _MARKUP = re.compile(r"\\(?:text|textbf|textit|mathrm|mathbf|mbox)\b|['’]|(?<=\d),(?=\d{3}\b)")
@@ -37,6 +38,10 @@ def words(text: str) -> list[str]:
     # A final "a" is a name, as in "vitamin A".
     kept = [word for word in found[:-1] if word not in _ARTICLES] + found[-1:]
     return {"true": ["yes"], "false": ["no"]}.get("".join(kept)) or [str(COUNTS.get(word, word)) for word in kept]
+
+
+def same_words(answer: str, reference: str) -> bool:
+    return words(answer) == words(reference) and not units_differ_in_case(answer, reference)
 
 
 def golds(task: Task) -> tuple[str, ...]:

@@ -31,8 +31,9 @@ from workings.rewards.maths.numbers import TooLarge
 from workings.rewards.maths.pool import CheckerPool
 from workings.rewards.maths.units import KNOWN, split_unit
 from workings.rewards.numerals import SCALES
+from workings.rewards.symbols import units_differ_in_case
 from workings.rewards.trials import try_answers
-from workings.rewards.words import golds, verdict, words
+from workings.rewards.words import golds, same_words, verdict, words
 from workings.task import Task
 from workings.trace import Trajectory
 
@@ -110,6 +111,8 @@ class MathVerifier(BaseVerifier):
     async def _compare(self, gold: str, answer: str) -> str:
         if len(answer) > MAX_LENGTH or any(depth > MAX_DEPTH for _, depth in depths(answer)):
             return "limit"
+        if units_differ_in_case(gold, answer):
+            return "different"
         try:
             if len(answer) <= MAX_INLINE:
                 return "same" if matches(gold, answer) else "different"
@@ -123,7 +126,9 @@ def _spell_out(answers: list[str], task: Task) -> bool:
     names = tuple(gold for gold in task.key.gold if not looks_like_maths(gold) and len("".join(words(gold))) > 1)
     if len(set(answers)) == 1 and answers[0] in task.key.gold:
         return True
-    return bool(names) and all(words(verdict(each, names) or each) in map(words, names) for each in answers)
+    return bool(names) and all(
+        any(same_words(verdict(each, names) or each, name) for name in names) for each in answers
+    )
 
 
 @lru_cache(maxsize=4096)
