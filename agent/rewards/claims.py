@@ -9,11 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
+from workings.rewards.retractions import WITHDRAWAL, disowned, reconsidered, replacement, withdraws
 from workings.tools.tables.json_rows import parse_json
 
 MAX_CLAIMS = 200
 MAX_LENGTH = 10_000
 """The longest answer that is read. The message around it may be of any length."""
+_CLOSING_CHARS = 200
 
 MATHS_SPAN = (
     r"\\\[(?s:.{1,1000}?)\\\]|\\\((?s:.{1,1000}?)\\\)|\$\$(?s:.{1,1000}?)\$\$"
@@ -61,7 +63,8 @@ _HEADING = re.compile(r"[#* ]{0,9}answer[*:\s]{1,9}", re.I)
 _PROSE = re.compile(r"[A-Z][a-z']+,?(?: \S+){3}")
 _OPENER = (
     r"(?:He|She|Its?|They|We|I|You|His|Her|The|This|That|These|There|In|If|So|Or|But|Thus|Therefore|Hence|However|Wait"
-    r"|Let|Note|Maybe|Alternatively|Options?|Because|Since|Final|Answer|[A-Z] [a-z]+)\b(?!\.)"
+    r"|Let|Note|Maybe|Alternatively|Options?|Because|Since|Final|Answer|Actually|Sorry|Oops|Hmm|No(?=[ ,])"
+    r"|[A-Z] [a-z]+)\b(?!\.)"
 )
 _SENTENCE_END = re.compile(
     # A stop after a name or a short word may be an abbreviation's, unless a sentence plainly follows.
@@ -69,22 +72,6 @@ _SENTENCE_END = re.compile(
     r"|(?P<end></(?:final_)?answer>|\.(?=[*\"]*(?:\s|\Z))|[?。]"
     # A list, or a column of bare values, belongs to the sentence that opened it.
     r"|\n(?![ \t]*(?:[-*•][ ]|or\b|[-$(]?(?:[\d.,/]+|[A-Z])[$)]?[ \t]*(?:\n|\Z))))"
-)
-_WITHDRAWAL = re.compile(
-    r"\b(?:wrong|incorrect|mistaken?|error|oops|wait|scratch that|correction|corrected|miscalculated|miscounted"
-    r"|misread|contradicts|actually|the correct|not (?:right|correct))\b|n't (?:right|correct)",
-    re.I,
-)
-_RESERVATION = re.compile(
-    r"\b(?:(?:if|unless|in case|might|may|could|maybe|perhaps|no|nothing|not(?! right| correct))\b[^.,\n]{0,30}"
-    r"(?:wrong|incorrect|mistake|error|not right|not correct))"
-    r"|\b(?:or|otherwise|alternatively|maybe|perhaps|possibly|(?:could|might|may)(?: also| actually)? be)\W{0,9}\Z",
-    re.I,
-)
-_DISOWNED = re.compile(
-    r"\W{0,12}(?:(?:no|wait|but|however)\W{1,3}){0,2}"
-    r"(?:that|this|which)(?: answer)?(?: is|'s) (?:wrong|incorrect)\W{0,3}\Z",
-    re.I,
 )
 _FILLER = r"(?:[ ,:]+(?:maybe|perhaps|possibly|even|else|it|it's|is|could|might|may|also|be|the answer))*[ ,:]+"
 _OR_AFTER = re.compile(rf"(?:\\[)\]]|[\s$*.,;(]){{0,12}}(?P<unit>(?:[a-z]+,? ){{0,2}}?)\(?or{_FILLER}", re.I)
@@ -105,6 +92,11 @@ class Claim:
     end: int
     boxed: bool = False
     """A box holds the answer and nothing else. Any other claim is the rest of a sentence."""
+
+    @property
+    def remarks_start(self) -> int:
+        """From where the message may comment on the answer, which a sentence can do before it ends."""
+        return self.end if self.boxed else self.start + 1
 
 
 class NoAnswer(Exception):
@@ -145,13 +137,10 @@ def claims(text: str) -> list[Claim]:
         raise NoAnswer(f"more than {MAX_CLAIMS} answers are given")
     standing = found[:1]
     for before, claim in pairwise(found):
-        between = text[before.end if before.boxed else before.start : claim.start]
-        if _WITHDRAWAL.search(between) and not _RESERVATION.search(between):
+        if withdraws(text[before.remarks_start : claim.start]):
             standing.clear()
         standing.append(claim)
-    if standing and _DISOWNED.match(text, standing[-1].end):
-        raise NoAnswer("the answer is withdrawn")
-    return standing
+    return _after_retractions(text, standing)
 
 
 def alternatives(text: str, standing: list[Claim]) -> list[str]:
@@ -166,6 +155,8 @@ def alternatives(text: str, standing: list[Claim]) -> list[str]:
             found.append(other)
     if offer := _OR_BEFORE.search(text, max(0, first.start - 80), first.start):
         found.append(offer[1])
+    if rival := reconsidered(text, last.remarks_start, last.text):
+        found.append(rival)
     return found
 
 
@@ -215,6 +206,25 @@ def bounded(answer: str) -> str:
     return answer
 
 
+def _after_retractions(text: str, standing: list[Claim]) -> list[Claim]:
+    """The claims, or what replaces them. An answer that is not marked can be taken back only as the message ends."""
+    closing = max(0, len(text) - _CLOSING_CHARS)
+    last = standing[-1] if standing else Claim(text[closing:], closing, len(text))
+    if (span := replacement(text, last.remarks_start, last.text)) and (standing or _ends(text, span[1])):
+        standing = [last := Claim(text[slice(*span)], *span)]
+    if end := disowned(text, last.remarks_start, last.end):
+        # What it is worked out to afterwards is among the `alternatives`, so it stands if that is the same.
+        goes_on = reconsidered(text, last.remarks_start, last.text) if standing else not _ends(text, end)
+        if not goes_on:
+            raise NoAnswer("the answer is withdrawn")
+    return standing
+
+
+def _ends(text: str, start: int) -> bool:
+    """Whether nothing from here on could be another answer."""
+    return not re.search(r"[\d=]|[.!?\n]\s*[^\s.!?*]", re.sub(r"\A,? not \S+", "", text[start:]))
+
+
 def _fields(text: str, start: int) -> list[Claim]:
     """The "answer" of an object that ends the message. Its other fields may say anything."""
     if not text.rstrip("`\r\n ").endswith("}"):
@@ -239,7 +249,7 @@ def _statements(text: str, start: int) -> list[Claim]:
         closing = text.find("</", begin, begin + MAX_LENGTH) if marker[0].endswith(">") else -1
         statement = sentence_at(text, begin) if closing < 0 else text[begin:closing]
         supposed = start and "would" in marker[0] and text[max(start, marker.start() - 200) : marker.start()]
-        if supposed and re.search(r"\b(?:[Ii]f|[Hh]ad)\b", supposed) and not _WITHDRAWAL.search(supposed):
+        if supposed and re.search(r"\b(?:[Ii]f|[Hh]ad)\b", supposed) and not WITHDRAWAL.search(supposed):
             continue  # After a box, "if ..., the answer would be" is about another case.
         if found and begin <= found[-1].end and not re.search(r"\d", text[found[-1].start : marker.start()]):
             found.pop()  # "Final answer: the answer is 5" is one statement.

@@ -23,7 +23,7 @@ pytestmark = pytest.mark.usefixtures("capped")
 
 SYMBOLS = r"1 0 2.5 , ( ) [ ] { } \{ \} ^ _ - / = < ! % $ x e \frac \sqrt \pm \text{ \cup \binom \boxed{ ² ٣ € : ."
 PROSE = ' |\n| or | million|two|A|B) |**|```|def f(|x = |So |\ud800|ſix|İ|The answer is |Answer: |{"answer": |"'
-PIECES = [*SYMBOLS.split(), *PROSE.split("|"), "</think>"]
+PIECES = [*SYMBOLS.split(), *PROSE.split("|"), "</think>", "Actually, ", "no, "]
 NONSENSE = st.lists(st.sampled_from(PIECES), max_size=14).map("".join)
 SUITE = read_suite("assert f() == 1", "", None)
 FORMS = ["{}", "The answer is {}.", r"\boxed{{{}}}", "**Answer:** {}", '{{"answer": "{}"}}', "So she has {} left."]
@@ -46,7 +46,9 @@ def test_nonsense_never_crashes_or_matches(text):
             assert not matches("987", answer)
 
 
-@pytest.mark.parametrize("piece", [" ", "1", "1,", "$", "(", "\\[", "A ", "a. ", "one ", '"answer": "', "x = 1\n"])
+@pytest.mark.parametrize(
+    "piece", [" ", "1", "1,", "$", "(", "\\[", "A ", "a. ", "one ", '"answer": "', "x = 1\n", "Wait, ", "no, 2 ", "*"]
+)
 def test_a_message_that_repeats_itself_is_read_in_linear_time(piece):
     started = time.process_time()
     assert read_every_way(f"Answer: 1. {piece * (60_000 // len(piece))}}}") == [0, 0]
