@@ -39,7 +39,9 @@ class World(ABC):
     """It takes one request at a time. A failure that is no fault of the model's raises `InfrastructureError`."""
 
     opening: str = ""
-    """Text that follows the question, or is the prompt if there is none."""
+    """Text that follows the question."""
+    opening_is_prompt: bool = True
+    """Whether that text will do as the prompt if there is no question."""
     tools: Sequence[WorldTool] = ()
     times_its_reward: bool = False
     """Whether `reward` has time limits of its own."""

@@ -213,10 +213,12 @@ class Agent(Closing):
         messages = as_messages(prompt, optional=bool(scenario.environment or scenario.user))
         state = await self.open_state(scenario, seed, tools)
         try:
-            messages = with_text(messages, state.world.opening if state.world else "")
-            if (scenario.environment or scenario.user) and not any(each["role"] == "user" for each in messages):
+            opening = state.world.opening if state.world else ""
+            world_asks = opening and state.world and state.world.opening_is_prompt
+            asked = world_asks or any(each["role"] == "user" for each in messages)
+            if (scenario.environment or scenario.user) and not asked:
                 messages = with_text(messages, await scenario.greeting())
-            return self.begin(state, with_text(messages, suffix), seed)
+            return self.begin(state, with_text(with_text(messages, opening), suffix), seed)
         except BaseException:
             await state.aclose()
             raise

@@ -1,7 +1,6 @@
 """`workings check`: what a run would show the model and how it would grade it. No model is loaded."""
 
 from contextlib import aclosing
-from dataclasses import replace
 from typing import Annotated
 
 from cyclopts import App
@@ -53,7 +52,7 @@ def screen(
 async def _check(source: str, layout: Layout, limit: int | None, runner: Runner) -> None:
     runner.workspace.proves_again = True
     async with aclosing(runner):
-        screening, first = Screening(source, replace(layout, environment=await runner.has_world()), limit), None
+        screening, first = Screening(source, await runner.layout(layout), limit), None
         async for _, task in screening.tasks(runner.flaws):
             first = first or task
         lines = await _example(first, runner) if first else []

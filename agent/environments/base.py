@@ -27,6 +27,8 @@ class Environment(ABC):
     """Whether its worlds can fork, so that one is opened for a whole group."""
     replayable: bool = True
     """Whether a world can be opened again and its calls repeated. A user's live object cannot."""
+    limited_sessions: bool = False
+    """Whether only a few worlds can be open at once, so that opening one may wait for another to close."""
     replies: bool = False
     """Whether it plays the user."""
     has_reward: bool = False

@@ -65,7 +65,8 @@ class ClassEnvironment(ShapedEnvironment):
         super().__init__(shape_of(cls := class_made_by(factory)))
         self._factory = factory
         redirect_random(cls)
-        self.guard = IsolationGuard(cls) if self.has_reward else None
+        self.limited_sessions = getattr(cls, "limited_sessions", False) and not self.copyable
+        self.guard = IsolationGuard(cls) if self.has_reward and not self.limited_sessions else None
 
     async def prepare(self) -> dict[str, str]:
         return {"tools": "set by each task"} if self.more_tools else {}
@@ -75,7 +76,7 @@ class ClassEnvironment(ShapedEnvironment):
         arguments = copy.deepcopy(self.shape.reset_arguments(row, seed))
         world = ObjectWorld(self.shape, generator=random.Random(seed))
         try:
-            async with world.unscored("reset", METHOD_SECONDS):
+            async with world.unscored("reset", None if self.limited_sessions else METHOD_SECONDS):
                 await world.make(self._factory)
                 await world.begin(await world.invoke("reset", **arguments))
         except BaseException:

@@ -5,6 +5,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import aclosing
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -42,6 +43,8 @@ class EnvironmentState:
         self.world: World | None = None
         self._history: list[Interaction] = []
         """What the world has been through, for a fork that cannot be a copy."""
+        self._released: str | None = None
+        """The opening text of a world that was given back, and that is rebuilt when it is next needed."""
         self._sessions: dict[str, Session] = {}
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -58,8 +61,14 @@ class EnvironmentState:
 
     async def open_world(self) -> World:
         if self.world is None:
-            self.world = await self.scenario.open()
+            self.world = await (self.scenario.open() if self._released is None else self._rebuilt(self._released))
         return self.world
+
+    async def release_world(self) -> None:
+        """Close a world of which only a few can be open. Branches that each kept theirs would wait for one another."""
+        if (world := self.world) and self.scenario.environment and self.scenario.environment.limited_sessions:
+            self.world, self._released = None, world.opening
+            await world.aclose()
 
     async def session(self, tool: StatefulTool) -> Session:
         """This branch's state for a tool."""
@@ -132,15 +141,15 @@ class EnvironmentState:
         try:
             for name, session in self._sessions.items():
                 copy._sessions[name] = await how(session)
-            if self.world:
-                await self._fork_world(self.world, copy, replay)
+            if (opening := self.world.opening if self.world else self._released) is not None:
+                copy.world, copy._history = await self._forked_world(opening, replay), self._history.copy()
         except BaseException:
             await copy.aclose()
             raise
         return copy
 
     async def aclose(self) -> None:
-        world, self.world = self.world, None
+        world, self.world, self._released = self.world, None, None
         try:
             while self._sessions:
                 await self._sessions.popitem()[1].close()
@@ -153,19 +162,27 @@ class EnvironmentState:
         self._history.append(Interaction(REPLY, {"message": message}, said))
         return said
 
-    async def _fork_world(self, world: World, copy: "EnvironmentState", replay: bool) -> None:
-        copy.world = await world.fork()
-        if copy.world:
-            copy._history = self._history.copy()
-            return
+    async def _forked_world(self, opening: str, replay: bool) -> World:
+        if self.world and (copy := await self.world.fork()):
+            return copy
         environment = self.scenario.environment
         assert environment is not None
         if not (replay and environment.replayable):
             raise UsageError(f"This {environment.name} cannot be forked, as its class does not say `copyable = True`.")
-        if (opening := (await copy.open_world()).opening) != world.opening:
-            raise ReplayDiverged(f"Resetting {environment.name} again {contrast(opening, world.opening)}.")
-        for interaction in self._history:
-            await copy.redo(interaction)
+        await self.release_world()
+        return await self._rebuilt(opening)
+
+    async def _rebuilt(self, opening: str) -> World:
+        """A new world that has been through all that this state's has."""
+        assert self.scenario.environment is not None
+        async with aclosing(EnvironmentState(self.tools, self.seed, self.scenario)) as state:
+            if (world := await state.open_world()).opening != opening:
+                name = self.scenario.environment.name
+                raise ReplayDiverged(f"Resetting {name} again {contrast(world.opening, opening)}.")
+            for interaction in self._history:
+                await state.redo(interaction)
+            state.world = None
+        return world
 
 
 def _readable(observation: Observation) -> Observation:

@@ -105,6 +105,7 @@ class Branch:
     async def replay(self, steps: Sequence[Step], on_problem: OnProblem | None = None) -> None:
         """Move along recorded steps, making their stateful calls again and checking what those give."""
         await replay(self.state, steps, on_problem)
+        await self.state.release_world()
         self.step = steps[-1] if steps else self.step
 
     async def follow(self, path: Sequence[Step]) -> None:

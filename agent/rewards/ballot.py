@@ -20,17 +20,17 @@ _NAME = re.compile(r"\(?[A-J][).] .*|(?:[A-Z][a-z]+ )+\d+")
 
 def ballot(trajectory: Trajectory) -> Hashable:
     """The calls that it ended on, its program, or its final answer. `None` is an abstention. No key has a say."""
-    # In a world, "Done." says nothing, and what counts is what was done.
-    acted = trajectory.leaf.origin.world_seed is not None and trajectory.stop_reason in FINISHED and trajectory.calls
-    if acted or trajectory.stop_reason in (StopReason.TOOL_CALLS, StopReason.DONE):
-        return tuple(sorted(repr((call.name, sorted(call.arguments.items()))) for call in trajectory.calls))
-    if not (message := trajectory.answer):
-        return None
-    stated, told = [], None
+    message, stated, told = trajectory.answer or "", [], None
     with suppress(NoAnswer):
         stated = claims(text := visible(message))
         told = None if stated or re.search(r"\d", text) else in_prose(text, question_in(trajectory.messages))
         told = told or ", ".join(dict.fromkeys(stated_answers(text, stated)))
+    # In a world, "Done." says nothing. Unless an answer is stated, what counts is what was done.
+    acted = trajectory.leaf.origin.world_seed is not None and trajectory.stop_reason in FINISHED and trajectory.calls
+    if (acted and not stated) or trajectory.stop_reason in (StopReason.TOOL_CALLS, StopReason.DONE):
+        return tuple(sorted(repr((call.name, sorted(call.arguments.items()))) for call in trajectory.calls))
+    if not message:
+        return None
     blocks = [block for block in python_blocks(message) if _PROGRAM.search(block)]
     if blocks and not stated:  # Comments and layout do not make another program.
         return tuple(unparse(tree.body) if (tree := try_parse(block)) else block for block in blocks)

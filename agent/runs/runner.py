@@ -27,6 +27,7 @@ from workings.rewards.base import Score
 from workings.rewards.grader import Grader
 from workings.rewards.registry import verifier_for
 from workings.runs.store.records import Line, Manifest
+from workings.runs.tasks.layout import Layout
 from workings.sandboxes.guest.grading.tagged import pack
 from workings.strategies.base import Strategy
 from workings.strategies.settings import STRATEGIES
@@ -95,9 +96,10 @@ class Runner:
         """The runner's own, or a guided one that is new and the caller's to close."""
         return self.strategy if isinstance(self.strategy, Strategy) else self.strategy(verify)
 
-    async def has_world(self) -> bool:
-        """Whether tasks are rows for an environment or a simulated user, which need no question or answer."""
-        return bool(self.agent.user or self.agent.environment not in (None, self.workspace))
+    async def layout(self, given: Layout) -> Layout:
+        """How its tasks are read. Rows for an environment or a simulated user need no question or answer."""
+        has_class, has_user = self.agent.environment not in (None, self.workspace), self.agent.user is not None
+        return replace(given, environment=has_class or has_user, user_only=has_user and not has_class)
 
     def environment(self, task: Task) -> Environment | None:
         return self.agent.environment or (self.workspace if is_workspace(task.extra) else None)
@@ -112,7 +114,7 @@ class Runner:
         """Raise `UsageError` if a task cannot be run, or would give false rewards. Every proof of a task goes here."""
         if self.harness and (task.functions or is_workspace(task.extra)):
             raise UsageError("The task declares functions or a workspace, and a harness brings its own tools.")
-        if await self.has_world():
+        if (await self.layout(Layout())).environment:
             self.agent.scenario(0, columns=task.extra).check()
             await self.check(task)
         else:

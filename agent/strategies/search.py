@@ -170,6 +170,7 @@ class Search:
         self.spent += child.trajectory.output_tokens - before
         if child.step.stop_reason in FINISHED:
             self._answered, self._reserve = True, 0
+        await child.state.release_world()
         if child.done:
             await self.drop([child])
         return child

@@ -91,7 +91,7 @@ class Rollouts:
 
     def read(self, source: Source, layout: Layout | None = None) -> list[Task]:
         """A source's tasks, each with an answer key that the rewards can use."""
-        layout = replace(layout or Layout(), environment=run_blocking(self.runner.has_world()))
+        layout = run_blocking(self.runner.layout(layout or Layout()))
         return run_blocking(self._screen(Screening(source, layout), source_digest(source)))
 
     def dataset(self, source: Source, layout: Layout | None = None) -> Any:

@@ -41,7 +41,7 @@ class OpenEnv:
         seconds: The limit on one reset or step.
     """
 
-    scored_by_steps = True
+    scored_by_steps = limited_sessions = True
     default_max_steps = 100
 
     def __init__(self, address: str, seconds: float = 120) -> None:

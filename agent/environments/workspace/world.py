@@ -39,6 +39,7 @@ def without_timings(observation: Observation) -> Observation:
 
 class WorkspaceWorld(World):
     times_its_reward = True
+    opening_is_prompt = False
 
     def __init__(
         self,

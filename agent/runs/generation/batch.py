@@ -126,8 +126,8 @@ async def open_batch(batch: Batch, pool: Pool) -> AsyncIterator[OpenBatch]:
 
 async def _spool(batch: Batch, pool: Pool, spool: IO[bytes], before: Run | None) -> Screening:
     """Write the tasks that pass their proof. Those that the run has already are not proved again."""
-    keyed = await pool.start(Runner.has_world)
-    screening = Screening(batch.source, replace(batch.layout, environment=keyed), batch.limit)
+    layout = await pool.start(partial(Runner.layout, given=batch.layout))
+    screening, keyed = Screening(batch.source, layout, batch.limit), layout.environment
     known = (before.tasks(), read_set_aside(before.folder)) if before else ()
     async for place, task in screening.tasks(lambda tasks: pool.start(partial(Runner.flaws, tasks=tasks)), *known):
         spool.write(task_line(task, place))

@@ -48,7 +48,9 @@ async def regrade(
         fixed, settings = run.manifest.fixed | {"rewards": runner.grader.describe()}, run.manifest.settings
         if runner.settings and settings:
             fixed |= {name: runner.fixed[name] for name in ("judge_model", "environment's file")}
-            settings = settings | {group: runner.settings[group] for group in ("rewards", "environment")}
+            # The runner has no simulated user, and the run must keep its own.
+            environment = settings.get("environment", {}) | {"env": runner.settings["environment"]["env"]}
+            settings = settings | {"rewards": runner.settings["rewards"], "environment": environment}
         with RunWriter(run).regrading(fixed=fixed, settings=settings) as keep:
             summary = await _score_all(run, runner, keep, progress)
             if summary.after.keys() == {"unscored"}:

@@ -37,6 +37,13 @@ class Layout:
     """The largest share of rows that may be skipped as unusable, from 0 to 1. With more, the run does not start."""
     environment: Annotated[bool, Parameter(parse=False)] = False
     """The rows are for an environment: each is kept whole, and needs no question or answer."""
+    user_only: Annotated[bool, Parameter(parse=False)] = False
+    """That environment is only a simulated user, so a row with files is still a workspace."""
+
+    @property
+    def has_workspaces(self) -> bool:
+        """Whether columns such as `files` make a workspace. An environment's class takes them as any other."""
+        return self.user_only or not self.environment
 
     def __post_init__(self) -> None:
         if self.question_column and self.question_template:

@@ -74,7 +74,7 @@ def read_source(source: Source, layout: Layout) -> Iterator[ReadRow]:
                     settled = conventions.get(group := source_of(row := Row(cells))) or Conventions()
                     task = task_of(row, number, layout, settled, answers)
                     flaw = missing_mark(row, layout, task.key, settled.empty)
-                task = task if layout.environment else with_files(task, source)
+                task = with_files(task, source) if layout.has_workspaces else task
                 if not seen.add(task.id, (group, place)):
                     task = _renamed(task, number, group, seen, layout)
             except UsageError as error:
@@ -132,7 +132,7 @@ def _renamed(task: Task, number: int, group: str, seen: _DiskTable, layout: Layo
 
 
 def _rows(source: Source, layout: Layout) -> Rows:
-    if isinstance(source, str) and (rows := tasks_named(source, layout.environment)):
+    if isinstance(source, str) and (rows := tasks_named(source, not layout.has_workspaces)):
         return numbered(rows, f"{source}, task")
     if isinstance(source, str | os.PathLike):
         names = [layout.question_column] if layout.question_column else [n for rank in QUESTIONS for n in rank]

@@ -100,7 +100,7 @@ class Screening:
 
     def _count(self, task: Task) -> None:
         self.kept += 1
-        self.workspaces |= not self.layout.environment and is_workspace(task.extra)
+        self.workspaces |= self.layout.has_workspaces and is_workspace(task.extra)
         self.verifiers[str(dict.get(task.extra, "data_source") or ""), verifier_for(task)] += 1
         for name, value in () if self.layout.environment else task.extra.items():
             if name not in self.left_out and name != "test_command" and _is_unseen_text(value, task):

@@ -4,6 +4,7 @@ import re
 import pytest
 
 from support.counting import DEPTH, QUESTION, STEP_TOKENS, counter, is_right, step_is_good
+from support.totals import Copied
 from workings import Agent, InfrastructureError, Turn, UsageError
 from workings.policies import ScriptedPolicy, call
 from workings.runs.store.tree import all_steps
@@ -153,6 +154,27 @@ async def test_programs_vote_by_their_code_and_not_by_the_words_around_it():
     reply = "```python\ndef f(x):\n    return {}\n```\nIt has {} lines."
     agent = Agent(ScriptedPolicy(lambda request: reply.format(*next(bodies))))
     assert "*" in (await SelfConsistency(samples=4).arun(agent, "?")).answer
+
+
+@pytest.mark.parametrize(
+    ("endings", "winner"),
+    [
+        ([(1, "Done."), (2, "Finished."), (3, "Done."), (2, "That is all.")], 2),
+        ([(1, "<answer>9</answer>"), (2, "<answer>7</answer>"), (3, "<answer>7</answer>")], 2),
+    ],
+)
+async def test_in_a_world_a_stated_answer_votes_and_else_the_calls_do(endings, winner):
+    waiting, said = iter(endings), {}
+
+    def play(request):
+        if request.step.turn:
+            return said[request.step.turn.calls[0].arguments["amount"]]
+        amount, said[amount] = next(waiting)
+        return call("add", amount=amount)
+
+    agent = Agent(ScriptedPolicy(play), env=Copied)
+    outcome = await SelfConsistency(samples=len(endings)).arun(agent, "?", columns={"target": 2})
+    assert outcome.trajectory.env.added == [winner]
 
 
 async def test_a_settled_vote_samples_no_more():

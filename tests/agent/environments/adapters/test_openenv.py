@@ -72,10 +72,14 @@ async def test_a_servers_mcp_tools_are_the_models(tmp_path, monkeypatch):
         for record in (await agenerate(agent, ["Shelve two books."], tmp_path, n=3)).records():
             assert record.reward == 1 and results(record.trajectory)[2] == ("Emma, Ulysses", False)
             assert results(record.trajectory)[1][1] and record.trajectory.leaf.origin.tools[0].parameters["required"]
-        monkeypatch.setattr("workings.environments.adapters.openenv.FULL_SECONDS", 0.5)
+        monkeypatch.setattr("workings.environments.adapters.openenv.FULL_SECONDS", 2)
         async with await agent.start("Shelve.") as branch:
             with pytest.raises(UsageError, match="max_concurrent_envs"):
-                await branch.fork("other")
+                await agent.start("Shelve more.")
+            await branch.advance(1)
+            async with await branch.fork("other") as fork:
+                of_fork = results(await fork.advance())
+            assert results(await branch.advance())[2] == of_fork[2] == ("Emma, Ulysses", False)
 
 
 async def test_another_kind_of_server_is_told_apart():
