@@ -18,12 +18,18 @@ _TYPICAL_ROWS = 32
 
 
 def accelerate(model: nn.Module, *, frozen: bool) -> None:
-    """Unless the weights are `frozen`, they are read in place, so that changes to them are seen."""
+    """Unless the weights are `frozen`, changes to them are seen."""
     for layer in model.modules():
         if type(layer).__name__.endswith("RMSNorm"):
             _fuse_norm(layer)
-    if next(model.parameters()).is_cpu:
-        _replace_products(model, _pack_and_run if frozen else _in_place)
+    adapted = any(weight.requires_grad for weight in model.parameters())
+    for layer in _products(model) if next(model.parameters()).is_cpu else ():
+        if frozen:
+            _set_forward(layer, partial(_pack_and_run, layer))
+        elif adapted and not (layer.weight.requires_grad or layer.weight.is_inference()):
+            _set_forward(layer, _PackedCopy(layer))
+        else:
+            _set_forward(layer, partial(_in_place, layer))
 
 
 def _fuse_norm(layer: nn.Module) -> None:
@@ -41,16 +47,31 @@ def _set_forward(layer: nn.Module, forward: Callable[[Tensor], Tensor]) -> None:
     vars(layer)["forward"] = forward
 
 
-def _replace_products(model: nn.Module, forward: Callable[[nn.Linear, Tensor], Tensor]) -> None:
+def _products(model: nn.Module) -> list[nn.Linear]:
+    """The layers that oneDNN can run on this processor."""
     if not hasattr(torch.ops.mkldnn, "_linear_pointwise") or torch.backends.cpu.get_cpu_capability() not in (
         "AVX2",
         "AVX512",
     ):
-        return
+        return []
     dtypes = {torch.float32, *([torch.bfloat16] if torch.ops.mkldnn._is_mkldnn_bf16_supported() else [])}
-    for layer in model.modules():
-        if type(layer) is nn.Linear and layer.weight.dtype in dtypes:
-            _set_forward(layer, partial(forward, layer))
+    return [layer for layer in model.modules() if type(layer) is nn.Linear and layer.weight.dtype in dtypes]
+
+
+class _PackedCopy:
+    """For a weight that a trainer leaves alone, as under an adapter. If it changes after all, it is packed again."""
+
+    def __init__(self, layer: nn.Linear) -> None:
+        self._layer, self._seen = layer, (0, 0)
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        weight, bias = self._layer.weight, self._layer.bias
+        if weight.requires_grad:  # It was unfrozen, and a fused optimizer leaves no trace of its steps.
+            self._seen = (0, 0)
+            return _onednn(weight, bias, inputs)
+        if (state := (weight.data_ptr(), weight._version)) != self._seen:
+            self._forward, self._seen = _packed(weight.detach(), None), state
+        return self._forward(inputs) if bias is None else self._forward(inputs) + bias
 
 
 def _in_place(layer: nn.Linear, inputs: Tensor) -> Tensor:
@@ -69,16 +90,17 @@ def _widening(packed: Any, inputs: Tensor) -> Tensor:
 
 def _pack_and_run(layer: nn.Linear, inputs: Tensor) -> Tensor:
     """Packing waits for the first call, as some models never call a layer and read its weight themselves."""
-    weight, bias = layer.weight.detach(), layer.bias
-    forward: Callable[[Tensor], Tensor]
-    if weight.dtype == torch.float32 and _fits_half(weight):
-        forward = partial(_widening, torch.ops.quantized.linear_prepack_fp16(weight, bias))
-    else:
-        forward = partial(_onednn, torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS), bias)
-    _set_forward(layer, forward)
+    weight = layer.weight.detach()
+    _set_forward(layer, forward := _packed(weight, layer.bias))
     # Frees the original. Its shape, dtype and device can still be read, and any use of its values shows.
     layer.weight = nn.Parameter(weight.new_full((), torch.nan).expand_as(weight), requires_grad=False)
     return forward(inputs)
+
+
+def _packed(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
+    if weight.dtype == torch.float32 and _fits_half(weight):
+        return partial(_widening, torch.ops.quantized.linear_prepack_fp16(weight, bias))
+    return partial(_onednn, torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS), bias)
 
 
 def _fits_half(weight: Tensor) -> bool:

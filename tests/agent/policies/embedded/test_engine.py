@@ -180,6 +180,19 @@ async def test_a_live_model_trains_between_requests(fused):
         model.train()
 
 
+async def test_frozen_weights_that_change_after_all():
+    model = with_lora(tiny_model("qwen2")).eval()
+    engine, tokens = live_engine(model), torch.tensor([PROMPT])
+    await engine.generate(ask())
+    with torch.no_grad():
+        model.model.model.layers[0].self_attn.v_proj.base_layer.weight.neg_()
+    assert logprob_error(model, PROMPT, await engine.generate(ask())) < 1e-3
+    optimizer = torch.optim.AdamW(model.requires_grad_().parameters(), lr=0.02, fused=True)
+    model(tokens, labels=tokens).loss.backward()
+    optimizer.step()
+    assert logprob_error(model, PROMPT, await engine.generate(ask())) < 1e-3
+
+
 async def test_clearing_the_cache_after_a_change_that_cannot_be_noticed():
     model = tiny_model()
     engine = live_engine(model)
