@@ -16,8 +16,8 @@ SYSTEM = "You keep a stockroom. Use the tools to do what the customer asks, then
 
 DIRECT = ("move", "ship")
 """Kinds of request that take one call."""
-LOOK_UP = ("move_beside", "ship_all")
-"""Kinds whose last call depends on a look-up."""
+LOOK_UP = ("move_beside", "ship_all", "swap")
+"""Kinds whose calls depend on a look-up."""
 
 
 class Stockroom:
@@ -126,6 +126,15 @@ def _request(rng, kind, entry, other):
         "ship_all": (
             f"Please send me all the {item} that you have.",
             [("look_up", {"item": item}), ("ship", {"item": item, "quantity": entry["count"]})],
+        ),
+        "swap": (
+            f"Please swap the bins of the {item} and the {other['item']}.",
+            [
+                ("look_up", {"item": item}),
+                ("look_up", {"item": other["item"]}),
+                ("move", {"item": item, "bin": other["bin"]}),
+                ("move", {"item": other["item"], "bin": entry["bin"]}),
+            ],
         ),
     }[kind]
 

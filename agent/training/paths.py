@@ -58,9 +58,7 @@ class KnownPaths:
         if not replies:
             return None
         cells = [structure(task.extra.get(column)) for column in self._columns]
-        answers = [
-            each for each in task.key.gold if structure(each) not in cells
-        ]  # `reference` can name either.
+        answers = [each for each in task.key.gold if structure(each) not in cells]  # `reference` can name either.
         last = (task.answer_form or "%s") % answers[0] if answers else _CLOSING
 
         def reply(request: Request) -> Reply:

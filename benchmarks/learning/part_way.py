@@ -1,4 +1,4 @@
-"""On stockroom tasks of two requests that each need a look-up, does starting part-way learn where plain GRPO cannot?
+"""A swap in the stockroom takes two look-ups and two moves. Does starting part-way learn where plain GRPO cannot?
 
 The controls are plain GRPO, and SFT on the same reference paths followed by GRPO. Each recipe gets the same processor
 time, with loading and SFT counted. Held-out tasks always start from the beginning, and their time is not counted.
@@ -13,7 +13,7 @@ from typing import Any
 
 from benchmarks.learning.common import accuracies, gain, interval, percent
 from benchmarks.tables import table
-from examples.stockroom import LOOK_UP, Counter, tasks
+from examples.stockroom import Stockroom, tasks
 from workings import Agent
 from workings.policies.base import Policy
 from workings.runs import Layout, generate, read_tasks
@@ -24,7 +24,7 @@ from workings.training.paths import KnownPaths
 RECIPES = ("part-way", "plain", "sft")
 TRAINING_TASKS, SFT_TASKS, HELD_OUT_TASKS, HELD_OUT_SEED = 512, 64, 64, 1000
 BATCH, SAMPLES, LEARNING_RATE = 16, 8, 3e-4
-REQUESTS = 2
+KINDS = ("swap",)
 
 
 class _Deadline(transformers.TrainerCallback):
@@ -41,7 +41,7 @@ class _Deadline(transformers.TrainerCallback):
 
 
 def agent(model: str | Path | Policy) -> Agent:
-    return Agent(str(model) if isinstance(model, Path) else model, env=Counter, max_steps=6, max_turn_tokens=64)
+    return Agent(str(model) if isinstance(model, Path) else model, env=Stockroom, max_steps=5, max_turn_tokens=64)
 
 
 def demonstrations(rows: list[dict[str, Any]], file: Path) -> Path:
@@ -57,7 +57,7 @@ def demonstrations(rows: list[dict[str, Any]], file: Path) -> Path:
 
 def train(recipe: str, seed: int, options: argparse.Namespace) -> Trained:
     deadline, out = _Deadline(time.process_time() + 60 * options.minutes), options.out / f"{recipe}-{seed}"
-    rows, model = tasks(TRAINING_TASKS, seed, LOOK_UP, REQUESTS), options.model
+    rows, model = tasks(TRAINING_TASKS, seed, KINDS), options.model
     shared = {"seed": seed, "learning_rate": LEARNING_RATE}
     out.mkdir(parents=True, exist_ok=True)
     if recipe == "sft":
@@ -70,7 +70,7 @@ def train(recipe: str, seed: int, options: argparse.Namespace) -> Trained:
 
 def held_out(model: str | Path, out: Path) -> list[float]:
     with agent(model) as scored:
-        return accuracies(generate(scored, tasks(HELD_OUT_TASKS, HELD_OUT_SEED, LOOK_UP, REQUESTS), out))
+        return accuracies(generate(scored, tasks(HELD_OUT_TASKS, HELD_OUT_SEED, KINDS), out))
 
 
 def main() -> None:

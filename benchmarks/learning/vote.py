@@ -44,8 +44,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("out/vote"))
     parser.add_argument("--model", default="ibm-granite/granite-4.0-350m")
     parser.add_argument("--scorer-from", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--train", type=int, default=16, help="tasks that the PRM learns from, with 4 samples each")
-    parser.add_argument("--test", type=int, default=16)
+    parser.add_argument("--train", type=int, default=24, help="tasks that the PRM learns from, with 4 samples each")
+    parser.add_argument("--test", type=int, default=24)
     options = parser.parse_args()
     out = options.out
     with Agent(options.model, env=Counter, max_steps=6, max_turn_tokens=64) as agent:

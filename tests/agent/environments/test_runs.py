@@ -170,5 +170,5 @@ async def test_the_stockrooms_reference_calls_score_1_and_doing_nothing_0(tmp_pa
             scripts[row["id"]] += [*(call(each["name"], **each["arguments"]) for each in calls), "Done."]
     following = ScriptedPolicy(lambda ask: scripts[ask.step.path()[0].inputs[0]["content"]][len(ask.step.path()) - 1])
     for name, policy, right in (("reference", following, 24), ("idle", ScriptedPolicy(lambda ask: "Done."), 0)):
-        found = figures(await agenerate(Agent(policy, env=example["Counter"]), rows, tmp_path / name))
+        found = figures(await agenerate(Agent(policy, env=example["Counter"], max_steps=15), rows, tmp_path / name))
         assert (found["right"], found["wrong"]) == (right, 24 - right)
