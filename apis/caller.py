@@ -52,9 +52,11 @@ class Caller:
         environment: Mapping[str, str] = os.environ,
     ) -> None:
         if (replay and (record or virtual or base_url)) or (virtual and base_url):
-            raise UsageError("Give only one of replay, virtual and a base URL. A replay cannot also record.")
+            raise UsageError(
+                "Give only one of --replay, --virtual and --api-base-url. --replay also cannot be used with --record."
+            )
         if (rate is not None and not rate > 0) or not seconds > 0 or max_chars < 200:
-            raise UsageError("The rate and the time limit must be above 0, and a reply needs 200 characters or more.")
+            raise UsageError("The rate and the time limit must be above 0, and --api-max-chars must be 200 or more.")
         self._backend: Backend | None = None
         if virtual:
             self._backend = VirtualBackend(environment, rate, seconds, virtual)
@@ -112,7 +114,9 @@ class Caller:
 
     async def _ask(self, api: Api, arguments: Arguments) -> Observation:
         if self._backend is None:
-            raise InfrastructureError(f"The recording has no call of {api.name} with {dump(arguments)[:300]}.")
+            raise InfrastructureError(
+                f"The recording has no call of {api.name} with {dump(arguments)[:300]}. Record it with --record."
+            )
         retrying = AsyncRetrying(
             retry=retry_if_exception_type((TransientError, Unreachable)),
             stop=stop_after_attempt(_ATTEMPTS if api.read_only else 1),

@@ -96,7 +96,10 @@ def _show(api: Api) -> str:
 
 def plain_tools(catalog: ApiSource, caller: Caller) -> list[Tool]:
     if len(catalog) > MAX_PLAIN_TOOLS:
-        raise UsageError(f"{len(catalog):,} APIs would fill the prompt. At most {MAX_PLAIN_TOOLS} can be plain tools.")
+        raise UsageError(
+            f"{len(catalog):,} APIs would fill the prompt. At most {MAX_PLAIN_TOOLS} can be plain tools. Leave out "
+            "--plain-apis, so that the model searches the catalog."
+        )
 
     @cache
     def describe() -> str:

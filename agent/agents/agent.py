@@ -101,10 +101,14 @@ class Agent(Closing):
                 extra_body=extra_body,
             )
         elif not hasattr(model, "sample"):
-            raise UsageError(f"A model is a name or a policy, not a {type(model).__name__}. A server goes in base_url.")
+            raise UsageError(
+                f"The model must be a name or a policy, not a {type(model).__name__}. Give a server's address as "
+                "base_url."
+            )
         elif base_url or tool_format or api_key or thinking or extra_body:
             raise UsageError(
-                "base_url, tool_format, api_key, thinking and extra_body cannot change for a policy that you pass in."
+                "base_url, tool_format, api_key, thinking and extra_body cannot change for a policy that you pass in. "
+                "Give them to connect() instead."
             )
         self.policy = model
         self.toolbox = Toolbox(tools)
@@ -276,7 +280,9 @@ class Agent(Closing):
         scenario = self.scenario(origin.world_seed or 0, options.get("env"), options.get("columns"))
         mine = {**scenario.tools_for(origin.tools), **await self._own(tools, scenario.environment)}
         if missing := [spec.name for spec in origin.tools if spec.name not in mine]:
-            raise UsageError(f"The episode had tools that this agent lacks: {', '.join(missing)}.")
+            raise UsageError(
+                f"The episode had tools that this agent lacks: {', '.join(missing)}. Give the agent the same tools."
+            )
         state = EnvironmentState({spec.name: mine[spec.name] for spec in origin.tools}, origin.seed, scenario)
         return self._branch(step, state, secrets.randbits(31) if seed is None else seed)
 

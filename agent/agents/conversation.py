@@ -139,7 +139,9 @@ class Conversation(Closing):
         """Live state belongs to the loop that opened it."""
         if self._loop is not (here := asyncio.get_running_loop()):
             if self._turn.locked():
-                raise UsageError("This conversation is in the middle of a turn on another event loop.")
+                raise UsageError(
+                    "This conversation is in the middle of a turn on another event loop. Wait for that turn to end."
+                )
             self._release()
             self._branch, self._loop, self._turn = None, here, asyncio.Lock()
 

@@ -36,4 +36,7 @@ def load(data: Mapping[str, Any] | str | bytes) -> Trajectory | None:
             return Trajectory(steps_from(saved.steps, saved.roots)[saved.steps[-1].id]) if saved.steps else None
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise UsageError(f"This is not what Conversation.dump gave, or it is damaged: {error!r}") from error
-    raise UsageError(f"The conversation has format version {version}, and this Workings reads {FORMAT_VERSION}.")
+    raise UsageError(
+        f"The conversation has format version {version}, and this Workings reads {FORMAT_VERSION}. Open it with the "
+        "release that saved it, or a later one."
+    )

@@ -119,8 +119,8 @@ async def _tools(
         settings = RunSettings(agent=agent, environment=world, sources=sources)
         if foreign := list(trust.unnamed(run.folder, settings.as_json(), {"": {"env": env}})):
             raise UsageError(
-                f"Replaying {run.folder} needs its {' and '.join(foreign)}, which you have not named. "
-                "Give --all-tools if you trust the run, and else --no-replay."
+                f"Replaying {run.folder} needs its {' and '.join(foreign)}, which you have not named yourself. Pass "
+                "--all-tools if you trust the run, or --no-replay to skip the replay."
             )
     runner = await stack.enter_async_context(aclosing(settings.build()))
     recorded = [spec.as_openai() for spec in run.manifest.tools]

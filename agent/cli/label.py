@@ -56,8 +56,8 @@ def label(
     require_forkable(run)
     if not run.manifest.settings and not given.agent.agent:
         raise UsageError(
-            f"{folder} was made from Python, so it does not say how to build its agent. Name that with "
-            "--agent file.py:name, or do this from Python too."
+            f"{folder} was made from Python, so it has no settings from which to build its agent. Pass --agent "
+            "file.py:name, or call workings.runs.label from Python."
         )
     made = given.over(run, lambda whole: replace(whole, strategy=StrategySettings()))
     tally = run_command(_label(run, made, how or Labelling(), scale or Scale()))

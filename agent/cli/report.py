@@ -47,14 +47,16 @@ def report(
         raise UsageError("Give the folder of a run: workings report DIR.")
     if html:
         if json or show or sample is not None:
-            raise UsageError("--html writes a page, so it does not go with --json, --show or --sample.")
+            raise UsageError("--html writes a page, so it cannot be combined with --json, --show or --sample.")
         _write_page([Run(folder) for folder in runs], html, detail, task, tokenizer)
         return
     if detail is not None or tokenizer:
         raise UsageError("--detail and --tokenizer are for the page: add --html FILE.")
     show = show or task is not None or sample is not None
     if show and json:
-        raise UsageError("--json prints only figures. For trajectories as JSON, use: workings export --format messages")
+        raise UsageError(
+            "--json prints only statistics. For trajectories as JSON, use: workings export --format messages"
+        )
     opened = [Run(folder) for folder in runs]
     results = side_by_side(opened, [figures(run) for run in opened])
     if json:

@@ -37,7 +37,9 @@ class Scale(Concurrency):
                 raise UsageError("--ray-workers needs --ray.")
             return open_pool(settings.build, limits)
         if settings.sources.record:
-            raise UsageError("--record cannot go with --ray: each worker would write a file of its own.")
+            raise UsageError(
+                "--record cannot be used with --ray, because each worker would write its own file. Record without Ray."
+            )
         address = self.ray[0] if self.ray else os.environ.get("RAY_ADDRESS") or "local"
         files = {path: path.read_bytes() for path in _named_files(settings)}
         return open_pool(partial(_build_on_worker, settings, Path.cwd(), files), limits, address, self.ray_workers)

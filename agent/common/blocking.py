@@ -55,7 +55,9 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
             _background = BackgroundLoop()
     if threading.current_thread() is _background.thread:
         coroutine.close()
-        raise UsageError("A blocking call inside an async tool would wait for itself. Await its async form, as arun().")
+        raise UsageError(
+            "A blocking call inside an async tool would wait for itself forever. Await its async form, such as arun()."
+        )
     future = asyncio.run_coroutine_threadsafe(coroutine, _background.loop)
     try:
         return future.result()

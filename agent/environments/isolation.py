@@ -43,9 +43,10 @@ class IsolationGuard:
                     self._proofs += 1
                 elif changed := [name for name, was in self._contents().items() if was != self._at_first[name]]:
                     raise UsageError(
-                        f"The rollouts of {self._name} share their state: one that made no call went from a reward of "
-                        f"{before} to {now} as others changed {', '.join(changed)}. Keep the state in the object, or "
-                        "give --env-sandbox, where each rollout has its own globals. Then start the run anew."
+                        f"The rollouts of {self._name} share their state. A rollout that made no call went from a "
+                        f"reward of {before} to {now} when the others changed {', '.join(changed)}. Keep the state in "
+                        "the object, or pass --env-sandbox, where each rollout has its own globals. Then start the "
+                        "run again in a new folder."
                     )
 
             yield check

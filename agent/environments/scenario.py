@@ -30,7 +30,10 @@ class Scenario:
 
     def __post_init__(self) -> None:
         if self.user and self.environment and self.environment.replies:
-            raise UsageError(f"{self.environment.name}.get_reply plays the user, so a simulated user cannot as well.")
+            raise UsageError(
+                f"{self.environment.name}.get_reply plays the user, so a simulated user cannot as well. Remove one of "
+                "the two."
+            )
 
     @property
     def replies(self) -> bool:

@@ -132,7 +132,7 @@ def _hook(owner: str, name: str, function: Callable[..., Any]) -> inspect.Signat
         if count is not None:
             signature.bind(*[None] * count, **{"answer": ""} if "answer" in signature.parameters and not count else {})
     except (TypeError, ValueError):
-        raise UsageError(f"{owner}.{name} cannot be called as the runtime calls it. Write it as {usage}.") from None
+        raise UsageError(f"{owner}.{name} has the wrong parameters. Write it as {usage}.") from None
     return signature
 
 

@@ -60,7 +60,9 @@ class Harness:
                 "apply. For several rollouts of each task, use -n."
             )
         if agent.environment or agent.user or await agent.tools():
-            raise UsageError("A harness brings its own tools, so it cannot be given ours, an environment or a user.")
+            raise UsageError(
+                "A harness brings its own tools, so leave out Workings' tools, the environment and the simulated user."
+            )
         if agent.compaction:
             raise UsageError("A harness writes its own prompts, so --compact and --context cannot apply.")
 

@@ -112,6 +112,6 @@ def _check(engine: str | None, served: bool, engine_args: Sequence[str], timeout
     if engine_args and (engine != "vllm" or served):
         raise UsageError("Engine arguments go to the server that --engine vllm starts when there is no --base-url.")
     if isinstance(engine_args, str):
-        raise UsageError("engine_args is a list with one item a word, such as ['--max-model-len', '8192'].")
+        raise UsageError("engine_args must be a list of separate words, such as ['--max-model-len', '8192'].")
     if (timeout is not None and not timeout > 0) or retries < 0:
         raise UsageError("A server's timeout must be above 0, and its retries 0 or more.")

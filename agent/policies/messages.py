@@ -42,7 +42,9 @@ def _tidy_call(call: Any) -> dict[str, Any]:
         arguments = dict(msgspec.json.decode(arguments) if isinstance(arguments, str) else arguments)
         function = {"name": function["name"], "arguments": arguments}
     except (AttributeError, KeyError, TypeError, ValueError):
-        raise UsageError(f"A tool call needs a name, and an object as its arguments, unlike {call!r:.120}.") from None
+        raise UsageError(
+            f"A tool call needs a name, and an object as its arguments. This one is {call!r:.120}."
+        ) from None
     return {"id": call.get("id", ""), "type": "function", "function": function}
 
 

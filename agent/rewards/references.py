@@ -34,7 +34,10 @@ class LocalReference:
         with self._lock, torch.inference_mode():
             model = self._model = self._model or load_model(self._name).eval()
             if max(ids) >= model.get_input_embeddings().num_embeddings:
-                raise UsageError(f"The KL reference {self._name} does not have the policy's tokenizer.")
+                raise UsageError(
+                    f"The KL reference {self._name} does not have the policy's tokenizer. Choose a reference model "
+                    "that does."
+                )
             tokens = torch.tensor(ids, device=model.device)
             logprobs, cache = [0.0], None
             for start in range(0, max(positions), _ROWS):

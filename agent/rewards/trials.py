@@ -39,7 +39,7 @@ async def require_right(verifier: Verifier, task: Task, what: str, *replies: Tra
 
 async def require_wrong(verifier: Verifier, task: Task, what: str, trajectory: Trajectory) -> None:
     if (await verifier.score(task, trajectory)).verdict == "right":
-        raise UsageError(f"{what} is scored right, so the task rewards no work.")
+        raise UsageError(f"{what} is scored right, so the model could get the reward without solving the task.")
 
 
 async def try_answers(

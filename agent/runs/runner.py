@@ -150,7 +150,8 @@ class Runner:
         for name, tool in (await self.agent.toolbox.tools()).items():
             if digest in tool.file_digests:
                 raise UsageError(
-                    f"The tasks' file holds their answers, and {name} could read it. Leave it out of that tool."
+                    f"The task file holds the answers, and the tool {name} could read it. Take it out of that tool's "
+                    "files or index."
                 )
 
     async def describe(self) -> Manifest:

@@ -22,9 +22,9 @@ def require_repeatable(tools: Mapping[str, Tool]) -> None:
     """Refuse to try several futures with a tool whose calls might have side effects."""
     if unsafe := [name for name, tool in tools.items() if not tool.repeatable]:
         raise UsageError(
-            f"Search and labelling repeat calls, and these tools do not say that this is safe: {', '.join(unsafe)}. "
-            "If they have no side effects, mark them with @tool(repeatable=True), or list them as 'repeatable' in "
-            "the MCP file."
+            "Search and labelling repeat calls, and these tools are not marked as safe to repeat: "
+            f"{', '.join(unsafe)}. If they have no side effects, mark them with @tool(repeatable=True), or list them "
+            "as 'repeatable' in the MCP file."
         )
 
 

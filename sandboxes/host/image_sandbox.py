@@ -50,7 +50,7 @@ class ImageSandbox:
         # Under bubblewrap there is one user, who is root and owns every file.
         as_root = image.as_root and user in (None, "0")
         if self._kind == "bubblewrap" and not as_root:
-            raise SetupError("It has a user who is not root, which only the docker back end supports.")
+            raise SetupError("The task runs as a user who is not root, which needs --sandbox docker.")
         if self._kind != "auto":
             return [self._kind]
         return ["docker"] if self._obstacle or not as_root else ["bubblewrap", "docker"]

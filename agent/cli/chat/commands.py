@@ -68,13 +68,13 @@ class Commands(FileCommands):
     async def branch(self, words: str) -> None:
         """Continue in a new folder, and leave this chat as it is."""
         if not self.saved.exists:
-            raise UsageError("There is nothing to branch from yet.")
+            raise UsageError("There is nothing to branch from yet. Send a message first.")
         self._move(self.parts, Path(os.path.expanduser(words)) if words else None)
 
     async def model(self, words: str) -> None:
         """Show the model's name, or switch to another model."""
         if (names := words.split())[2:]:
-            raise UsageError("Give a model, and its server if that is another: /model NAME [URL]")
+            raise UsageError("Write /model NAME, or /model NAME URL if the model is on another server.")
         if names:
             with self.view.working("Starting"):
                 old, new = self.parts, await self.parts.with_model(*names)
@@ -147,14 +147,14 @@ class Commands(FileCommands):
         old.save(self.chat.history)
         folder = folder or next(each for each in numbered(old.folder.resolve()) if not os.path.lexists(each))
         if folder.resolve().is_relative_to(old.folder.resolve()):
-            raise UsageError("A branch cannot go inside the chat's own folder.")
+            raise UsageError("A branch cannot go inside the chat's own folder. Name another folder.")
         with ExitStack() as claimed:
             claimed.enter_context(claim_chat(folder, resume=False))
             (new := Saved(folder, parts.manifest)).inherit(self.chat.history)
             self.saved = new
             self.claim.close()
             self.claim.push(claimed.pop_all())
-        self.view.say_unbroken(f"This chat now goes on in {folder}")
+        self.view.say_unbroken(f"This chat continues in {folder}")
         self.view.say_unbroken(f"To go back: workings chat --resume {shlex.quote(str(old.folder))}")
 
     async def _take_back(self, turns: int) -> list[Exchange]:

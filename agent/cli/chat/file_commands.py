@@ -117,7 +117,7 @@ def _meant(path: str, files: Collection[str]) -> str | None:
     name = path.removeprefix("./").lstrip("/")
     matches = [name] if name in files else [each for each in files if each.endswith(f"/{path}")]
     if matches[1:]:
-        raise UsageError(f"Several files have that name: {some(matches)}.")
+        raise UsageError(f"Several files have that name: {some(matches)}. Give the whole path.")
     return next(iter(matches), None)
 
 

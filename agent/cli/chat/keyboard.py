@@ -61,7 +61,7 @@ def _piped_line(view: View) -> str | None:
     try:
         line = sys.stdin.readline()
     except UnicodeDecodeError:
-        raise UsageError("What was piped in is not UTF-8 text.") from None
+        raise UsageError("What was piped in is not UTF-8 text. Convert it to UTF-8.") from None
     if not line:
         return None
     view.say(f"› {line.strip()}", "bold")

@@ -94,7 +94,7 @@ class Opened:
 async def opened(settings: RunSettings, view: View) -> AsyncIterator[Opened]:
     """Load the model and start the tools, so that a bad set-up fails before anything is typed."""
     if settings.agent.harness:
-        raise UsageError("--harness is for `workings run` and `workings train grpo`.")
+        raise UsageError("--harness is for `workings run` and `workings train grpo`. It does not work in a chat.")
     own = settings.agent
     if not (own.tools is not None or own.agent or settings.environment.env or settings.sources == Sources()):
         settings = replace(settings, agent=replace(own, tools="python,calculator"))  # In a run, sources replace these.
@@ -102,9 +102,12 @@ async def opened(settings: RunSettings, view: View) -> AsyncIterator[Opened]:
         runner = settings.build()
         stack.push_async_callback(runner.aclose)
         if not isinstance(runner.strategy, Strategy):
-            raise UsageError("--scorer verifier needs an answer key, and a question of your own has none.")
+            raise UsageError(
+                "--scorer verifier needs an answer key, and a question of your own has none. Choose another scorer, "
+                "such as judge."
+            )
         if runner.agent.user:
-            raise UsageError("In a chat you are the user, so there is no place for a simulated one.")
+            raise UsageError("In a chat you are the user, so leave out the simulated user and its --user flags.")
         with view.working("Starting"):
             manifest = await runner.describe()
         yield Opened(settings, runner, runner.strategy, manifest, stack)

@@ -94,7 +94,7 @@ def create(path: Path, data: bytes) -> None:
 
 def _require_unused(folder: Path) -> None:
     if (folder / CHAT).exists():
-        raise UsageError(f"{folder} holds a chat already. Go on with it with --resume, or name a new folder.")
+        raise UsageError(f"{folder} holds a chat already. Continue it with --resume, or name a new folder.")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UsageError(f"{folder} is in use. A chat needs a new or empty folder.")
 
@@ -129,7 +129,7 @@ class Saved:
         was, now = (f"{p.model} ({p.engine}, {p.tool_format})" for p in (run.manifest.policy, self._manifest.policy))
         if was != now:
             raise UsageError(
-                f"This chat was with {was}, not {now}. Its folder holds one model's replies, so use /model in it."
+                f"This chat was with {was}, not {now}. Resume it with its own model, and then use /model to switch."
             )
         self._writer = RunWriter.open(self.folder, self._manifest, run)
         records: dict[tuple[int, int], Record] = {}
@@ -201,7 +201,7 @@ class Saved:
 
     def copy_to(self, folder: Path) -> None:
         if folder.resolve().is_relative_to(self.folder.resolve()):
-            raise UsageError("A copy of the chat cannot go inside the chat's own folder.")
+            raise UsageError("A copy of the chat cannot go inside the chat's own folder. Name another folder.")
         _require_unused(folder)
         shutil.copytree(self.folder, folder, dirs_exist_ok=True)
         remember(folder, self._manifest.settings)
@@ -272,4 +272,7 @@ def _read(path: Path) -> _SavedChat:
             return msgspec.json.decode(text, type=_SavedChat)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is damaged: {error}") from error
-    raise UsageError(f"{path} has format version {version}, and this Workings reads up to {FORMAT_VERSION}.")
+    raise UsageError(
+        f"{path} has format version {version}, and this Workings reads up to {FORMAT_VERSION}. Open it with the "
+        "release that saved it, or a later one."
+    )

@@ -33,7 +33,7 @@ def pinned(value: object, beside: Path | None, column: str) -> dict[str, Any]:
             (name, each) for name, each in value.items() if each is not None
         ]  # Parquet fills in other rows' names.
     else:
-        raise UsageError(f"{column} must map names to contents, or list paths, and not be {value!r:.60}.")
+        raise UsageError(f"{column} must map names to contents, or list paths, but it is {value!r:.60}.")
     found: dict[str, Any] = {}
     for name, source in pairs:
         path = PurePosixPath(str(name))
@@ -78,7 +78,9 @@ def _listed(given: object, beside: Path | None, column: str) -> Iterator[tuple[s
     if not isinstance(given, str | os.PathLike) or "\0" in str(given):
         raise UsageError(f"{column} lists {given!r:.60}, which is not a path.")
     if beside is None and isinstance(given, str):
-        raise UsageError(f"{column} lists {given!r:.60} with no file of tasks to find it from. Give a pathlib.Path.")
+        raise UsageError(
+            f"{column} lists {given!r:.60}, but there is no task file for it to be relative to. Give a pathlib.Path."
+        )
     path = (beside := beside or Path()) / given
     if isinstance(given, str) and not Path(os.path.realpath(path)).is_relative_to(beside.resolve()):
         raise UsageError(f"{column} names {given}, which is outside {beside.resolve()}. Keep it beside the tasks.")
@@ -104,5 +106,7 @@ def _read(source: Any) -> File:
         return File(data, data.startswith(b"#!"))
     file = read_file(Path(source["path"])) if os.path.isfile(source["path"]) else None
     if file is None or hashlib.sha256(file.data).hexdigest() != source["sha256"]:
-        raise UsageError(f"{source['path']} has changed or gone since its task was read.")
+        raise UsageError(
+            f"{source['path']} has changed or gone since its task was read. Put the original back, or start a new run."
+        )
     return file

@@ -89,9 +89,13 @@ class HarborTask:
         try:
             folder, digest = Path(row[COLUMN]["folder"]), row[COLUMN]["digest"]
         except (KeyError, TypeError):
-            raise UsageError(f"The column {COLUMN} is not one that a folder of Harbor tasks gave.") from None
+            raise UsageError(
+                f"The column {COLUMN} is reserved for tasks that are read from a Harbor folder. Rename yours."
+            ) from None
         if not folder.is_absolute() or not (folder / "task.toml").is_file() or digest_of_parts(folder) != digest:
-            raise UsageError(f"{folder} has changed or gone since its task was read.")
+            raise UsageError(
+                f"{folder} has changed or gone since its task was read. Put the original back, or start a new run."
+            )
         return cls.read(folder)
 
     def row(self) -> dict[str, Any]:

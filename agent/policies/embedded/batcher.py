@@ -74,7 +74,10 @@ class ContinuousBatcher:
         if not prompt:
             raise UsageError("The prompt is empty.")
         if min(prompt) < 0 or max(prompt) >= self._vocabulary:
-            raise UsageError(f"The prompt has ids outside the model's {self._vocabulary}. Is the tokenizer its own?")
+            raise UsageError(
+                f"The prompt has token ids outside the model's vocabulary of {self._vocabulary}. Use the model's own "
+                "tokenizer."
+            )
         return Sequence(submission)
 
     def _extend(self, sequence: Sequence, token: int, logprob: float) -> None:

@@ -95,7 +95,7 @@ async def _probe_all(endpoints: list[Endpoint], options: ServerOptions) -> tuple
     found = {endpoint: result for endpoint, result in results.items() if isinstance(result, ServerInfo)}
     for result in results.values():
         if isinstance(result, InfrastructureError) and found:
-            logger.warning("Going on without a replica. %s", result)
+            logger.warning("Continuing without a replica. %s", result)
         elif isinstance(result, BaseException):
             raise result
     if len({(server.kind, server.model) for server in found.values()}) > 1:

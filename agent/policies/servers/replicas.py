@@ -121,8 +121,8 @@ class Replicas:
         self._model = self._model or model
         if _RELEASE.sub("", model) != _RELEASE.sub("", self._model):
             raise UsageError(
-                f"The server changed its model from {self._model[:200]!r} to {model[:200]!r}. Rollouts of two models "
-                "are never mixed. Serve the first one again to go on, or start anew with the second."
+                f"The server changed its model from {self._model[:200]!r} to {model[:200]!r}, and a run must use one "
+                "model. Serve the first again to resume, or start a new run with the second."
             )
 
     def _home(self, group: str) -> _Replica:

@@ -21,8 +21,8 @@ def _check(run: Run, name: str | None = None) -> None:
     policy, name = run.manifest.policy, name or str(run.folder)
     if not policy.token_exact:
         raise UsageError(
-            f"This needs the sampled token ids, and {name} is not token-exact: its server ({policy.engine}) gave "
-            "only text. Generate with vLLM, SGLang, llama.cpp or the embedded engine, or export messages."
+            f"This format needs the sampled token ids, and {name} is not token-exact: its server ({policy.engine}) "
+            "gave only text. Generate with vLLM, SGLang, llama.cpp or the embedded engine, or use --format messages."
         )
     if policy.logprobs != "sampled":
         held = "has none" if policy.logprobs == "none" else "has raw ones, from before temperature and cut-offs"

@@ -45,7 +45,10 @@ def _with_thought(message: Message) -> str:
 
 def _check_prompts(run: Run) -> None:
     if run.manifest.strategy == "least-to-most":
-        raise UsageError("The prompts of a least-to-most run ask for a plan, and verl would score that as the answer.")
+        raise UsageError(
+            "The prompts of a least-to-most run ask for a plan, and verl would score that as the answer. Export a run "
+            "of another strategy."
+        )
 
 
 def _prompts(selection: Selection, context: Context) -> Iterator[Row]:

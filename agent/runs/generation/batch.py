@@ -93,7 +93,7 @@ class OpenBatch:
         if failure:
             raise RunStopped(
                 f"The run stopped, because every attempt is failing: {failure}\n"
-                "What was finished is kept. Once that is mended, the same command resumes."
+                "What was finished is kept. Once that is fixed, the same command resumes."
             )
 
 

@@ -20,7 +20,9 @@ class Spending:
         self.spent += usage.cost or 0.0
         self.priced += usage.cost is not None
         if self.limit is not None and usage.input_tokens and not self.priced:
-            raise UsageError("--max-cost cannot be kept, as the model's price is not known. Use --limit instead.")
+            raise UsageError(
+                "--max-cost cannot be enforced, because the model's price is not known. Use --limit instead."
+            )
 
     def allows(self, more: int, running: int) -> bool:
         """Whether so many rollouts may start beside those running.

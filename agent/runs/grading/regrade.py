@@ -85,7 +85,10 @@ async def _score_all(
         except InfrastructureError as error:  # Its world could not be rebuilt.
             new = Score.unscored(str(error))
         if new is None and record.score is not None:
-            raise UsageError(f"The task {record.task.id} has no answer key, so these rewards cannot score it again.")
+            raise UsageError(
+                f"The task {record.task.id} has no answer key, so these rewards cannot score it again. Pass --reward "
+                "with a reward that needs none."
+            )
         return record, new
 
     summary = Regraded()

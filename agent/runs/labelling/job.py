@@ -47,8 +47,8 @@ class Labelling:
 def require_forkable(run: Run) -> None:
     if run.manifest.fixed.get("harness"):
         raise UsageError(
-            f"Labels come from rolling out again from each step, and {run.folder} was made by a harness, whose state "
-            "cannot be forked. People can label its steps with `workings annotate`."
+            f"Labelling forks the episode at each step, and {run.folder} was made by a harness, whose state cannot be "
+            "forked. People can label its steps with `workings annotate`."
         )
 
 
@@ -129,13 +129,15 @@ async def _check_runner(manifest: Manifest, runner: Runner) -> None:
         for each in (manifest.policy, await runner.agent.policy.describe(runner.agent.sampling))
     )
     if was != now:
-        raise UsageError(f"The run was made by {was}, so {now} cannot continue its steps.")
+        raise UsageError(
+            f"The run was made by {was}, so {now} cannot continue its steps. Label with the run's own model."
+        )
     described = (await runner.describe()).fixed
     for name in ("environment", "environment's file", "user"):
         if name in described and manifest.fixed.get(name, described[name]) != described[name]:
             raise UsageError(
-                f"The run's {name} was {manifest.fixed[name]}, and is now {described[name]}. Give the run's own, or "
-                "after an edit score it again with `workings grade` first."
+                f"The run's {name} was {manifest.fixed[name]}, and is now {described[name]}. Use the one that the run "
+                "was made with. If you edited it, first score the run again with `workings grade`."
             )
     rewards = runner.grader.describe()
     if (recorded := manifest.fixed.get("rewards", rewards)) != rewards:

@@ -190,8 +190,8 @@ class Record:
             return rebuild(_tree.decode(self.line.tree), self.tools) if self.line.generated else None
         except (ValueError, KeyError, RecursionError) as error:
             raise UsageError(
-                f"The steps of the task {self.task.id!r}, sample {self.sample}, are damaged ({error!r}). "
-                "Delete that line of rollouts.jsonl, and `workings run` does the rollout again."
+                f"The steps of the task {self.task.id!r}, sample {self.sample}, are damaged ({error!r}). Delete that "
+                "line of rollouts.jsonl, and resume the run to sample it again."
             ) from error
 
     @property

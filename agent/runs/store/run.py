@@ -198,4 +198,7 @@ def _read_manifest(folder: Path) -> Manifest:
         raise UsageError(f"{folder} is not a run, or its {MANIFEST} is damaged: {error}") from error
     if version is None:
         raise UsageError(f"{folder} is not a run: its {MANIFEST} has no format_version.")
-    raise UsageError(f"{folder} has format version {version}, and this Workings reads version {FORMAT_VERSION}.")
+    raise UsageError(
+        f"{folder} has format version {version}, and this Workings reads version {FORMAT_VERSION}. Open it with the "
+        "release that wrote it, or a later one."
+    )

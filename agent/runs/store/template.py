@@ -23,5 +23,7 @@ def template_of(run: Run, tokenizer: str | None = None) -> ChatTemplate:
     turns = (turn for record in run.records() if record.trajectory for turn in record.trajectory.turns)
     turn = next((turn for turn in turns if turn.text.strip()), None)
     if turn and turn.tokens and turn.text.strip() not in template.tokenizer.decode(turn.tokens.sampled):
-        raise UsageError(f"The run's ids do not read as its text with the tokenizer of {tokenizer or 'its model'}.")
+        raise UsageError(
+            f"The run's token ids do not decode to its text with the tokenizer of {tokenizer or 'its model'}."
+        )
     return template

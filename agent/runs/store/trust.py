@@ -49,8 +49,9 @@ def require_named(folder: Path, settings: Settings, given: Settings) -> None:
     if found := unnamed(folder, settings, given):
         flags = (f"--{name.replace('_', '-')}={each}" for name, value in found.items() for each in _listed(value))
         raise UsageError(
-            f"{folder} names code to run or servers to call, and you have not named them for it from this working "
-            f"folder. Nothing was run. If you trust them, give them once, or give others: {shlex.join(flags)}"
+            f"{folder} names code to run or servers to call, and you have not named them yourself for this run from "
+            "the current folder. Nothing was run. If you trust them, pass these flags once, or pass others: "
+            f"{shlex.join(flags)}"
         )
 
 

@@ -67,7 +67,7 @@ class Screening:
             place = f" in {self.source}" if isinstance(self.source, str | os.PathLike) else ""
             raise UsageError(f"There are no tasks{place}.")
         if not self.kept or len(self.set_aside) > self.layout.max_set_aside * rows + 0.5:
-            advice = "To go on without them, pass --max-set-aside 1." if self.kept else ""
+            advice = "To run without them, pass --max-set-aside 1." if self.kept else ""
             lines = [
                 *self._named(1 if not self.kept else _NAMED),
                 f"{len(self.set_aside):,} of {rows:,} rows cannot be used. {advice}",

@@ -268,6 +268,6 @@ def test_a_run_refuses_tools_that_could_read_its_answers(tmp_path):
     index_files([keyed, bare], tmp_path / "index", dense=False)
     for tools in ([python(files=[keyed])], search_tools(tmp_path / "index")):
         agent = Agent(ScriptedPolicy(["8"]), tools=tools)
-        with pytest.raises(UsageError, match=f"holds their answers, and {tools[0].name} could read it"):
+        with pytest.raises(UsageError, match=f"holds the answers, and the tool {tools[0].name} could read it"):
             generate(agent, keyed, tmp_path / "run")
     assert figures(generate(agent, bare, tmp_path / "run"))["rollouts"] == 1

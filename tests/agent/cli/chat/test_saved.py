@@ -73,7 +73,7 @@ async def test_what_a_killed_writer_left_is_dropped(start):
 async def test_a_folder_that_cannot_be_resumed_says_why(start, tmp_path):
     person = await start(tools="none")
     await person("say one")
-    with pytest.raises(UsageError, match="one model's replies"):
+    with pytest.raises(UsageError, match="Resume it with its own model"):
         await start(tools="none", model="another")
     with claim_chat(person.folder, resume=True), pytest.raises(UsageError, match="Another process"):
         claim_chat(person.folder, resume=True).__enter__()

@@ -124,7 +124,7 @@ def test_the_wrong_tokenizer_is_refused(tmp_path):
         .replace('"7"', '"6"')
         .replace('"@@"', '"7"')
     )
-    with pytest.raises(UsageError, match="do not read as its text"):
+    with pytest.raises(UsageError, match="do not decode to its text"):
         write_page([run], tmp_path / "page.html", tokenizer=str(tmp_path / "b/model"))
     assert not list(tmp_path.glob("*page*"))
 
@@ -169,7 +169,7 @@ def test_memory_does_not_grow_with_the_run(tmp_path):
     ("flags", "message"),
     [
         (["--html", "run/run.json"], "ends in .html"),
-        (["--html", "page.html", "--json"], "does not go with"),
+        (["--html", "page.html", "--json"], "cannot be combined with"),
         (["--html", "page.html", "--task", "z"], "no task 'z'"),
         (["--html", "page.html", "--detail", "0"], "1 or more"),
         (["--detail", "5"], "add --html"),
