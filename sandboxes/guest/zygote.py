@@ -66,6 +66,7 @@ def main(channel: socket.socket, root: str, config: Message) -> NoReturn:
     gc.collect()
     _filling = _fill_gaps()
     gc.freeze()  # A collection writes to every object that it visits, and so would unshare its page.
+    linux.use_huge_pages()
     guest.serve()
 
 

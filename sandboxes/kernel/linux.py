@@ -45,6 +45,7 @@ AUDIT_ARCH = (0xC000003E, 0xC00000B7)[_COLUMN]
 
 PR_SET_PDEATHSIG, PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS = 1, 4, 36, 38
 _CLONE_PARENT = 0x8000
+_MADV_COLLAPSE = 25
 _NO_CAPABILITIES = struct.pack("Ii", 0x20080522, 0), bytes(24)
 
 # A PyDLL holds the GIL through a call, as `clone` needs.
@@ -72,6 +73,19 @@ def syscall(name: str, *arguments: int | bytes) -> int:
 
 def prctl(option: int, value: int) -> None:
     syscall("prctl", option, value, 0, 0, 0)
+
+
+def use_huge_pages() -> None:
+    """Ask for this process's heap to be moved into huge pages, which a fork and an exit handle in batches.
+
+    It is only advice: before Linux 6.1, or with no huge page free, the heap stays as it is.
+    """
+    with open("/proc/self/maps") as maps:
+        regions = [line.split() for line in maps]
+    for addresses, rights, _, _, _, *name in regions:
+        if rights == "rw-p" and name in ([], ["[heap]"]):
+            start, end = (int(address, 16) for address in addresses.split("-"))
+            libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), _MADV_COLLAPSE)
 
 
 def sibling_forker() -> Callable[[], int]:

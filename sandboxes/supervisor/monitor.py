@@ -60,6 +60,7 @@ class InterpreterMonitor:
         self.memory = 0
         """Its share of the machine's, in bytes, when it was last measured."""
         self._shared = shared
+        self._has_spawned = False
         self._live: tuple[Process, OutputPipe] | None = None
 
     @property
@@ -164,6 +165,7 @@ class InterpreterMonitor:
             return True
         allowed = usage.measure(job.process.members()).tasks < self.limits.processes
         job.refusals += not allowed
+        self._has_spawned |= allowed
         return allowed
 
     def look(self, job: GuestJob, pids: Sequence[int]) -> None:
@@ -204,7 +206,9 @@ class InterpreterMonitor:
     def _alone(self, process: Process) -> bool:
         """Whether it has no other thread or process, and no memory that a fork would share."""
         with acting_as(self.family.uid):
-            return usage.measure(process.members()).tasks == 1 and not usage.shares_memory(process.pid)
+            # Finding a group's members reads the whole process table.
+            members = process.members() if self._has_spawned or not self._shared.supervised else [process.pid]
+            return usage.measure(members).tasks == 1 and not usage.shares_memory(process.pid)
 
     def _fits(self, pids: Sequence[int] = ()) -> bool:
         with acting_as(self.family.uid):
