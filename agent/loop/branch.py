@@ -1,7 +1,7 @@
 """A live position in the step tree: a step, with the tools' state as it was there."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -13,6 +13,7 @@ from workings.events import Listener
 from workings.loop.compaction import Compaction
 from workings.loop.episode import Approver, Budget, Episode
 from workings.policies.base import Policy, Sampling
+from workings.tools.base import Session
 from workings.tools.world import World
 from workings.trace import Step, StopReason, Trajectory, sampled_tokens
 from workings.turn import Message, Turn
@@ -94,13 +95,17 @@ class Branch:
         messages = as_messages(prompt)
         self.step = self.step.child(repr(messages), inputs=messages)
 
-    async def fork(self, key: str | int) -> "Branch":
+    async def fork(self, key: str | int, how: Callable[[Session], Awaitable[Session]] | None = None) -> "Branch":
         """An independent branch at this step, whose samples differ from those of any other `key`.
 
         A fork is speculative, so it has no approver: it never makes a call that changes the outside world.
+        `how` stands in for each session's own `fork`.
         """
-        seed = derive_seed(self.seed, self.step.id, key)
-        return replace(self, state=await self.state.fork(), seed=seed, approve=None)
+        return self.moved_to(await (self.state.fork(how) if how else self.state.fork()), key)
+
+    def moved_to(self, state: EnvironmentState, key: str | int) -> "Branch":
+        """A fork that has the given state. A branch that is of no more use can hand over its own, and save the copy."""
+        return replace(self, state=state, seed=derive_seed(self.seed, self.step.id, key), approve=None)
 
     async def replay(self, steps: Sequence[Step], on_problem: OnProblem | None = None) -> None:
         """Move along recorded steps, making their stateful calls again and checking what those give."""

@@ -1,9 +1,12 @@
 """The ReAct loop: one LangGraph graph that serves the library, chat, batch, search and labels."""
 
 import asyncio
-from typing import Any, TypedDict
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from typing import Any, Final, TypedDict
 
 from langgraph.config import get_config
+from langgraph.errors import GraphInterrupt
 from langgraph.graph import START, StateGraph
 from langgraph.runtime import Runtime
 from langgraph.types import Command
@@ -13,6 +16,11 @@ from workings.loop.episode import Episode, act, hear, think
 from workings.loop.gc_headroom import headroom
 from workings.policies.base import Request
 from workings.trace import Step, StopReason
+
+_INTERRUPTED = "A tool called interrupt(), and nothing can resume it. Run the agent through as_graph()."
+_SILENT: Final = "custom"
+"""Nothing writes to this stream, so choosing it spares the cost of streaming the state."""
+_sharing = ContextVar("sharing", default=False)
 
 
 class State(TypedDict):
@@ -26,7 +34,12 @@ async def react(state: State, runtime: Runtime[Episode]) -> Command[Any]:
     A callback handler, such as a tracer, sees one step of the graph for each step of the tree. With none, the steps
     follow one another in here, since going round the graph for each would be a fifth of an episode's CPU.
     """
-    episode, watched = runtime.context, bool(getattr(get_config().get("callbacks"), "handlers", None))
+    episode = runtime.context
+    await _take_steps(episode, just_one=_watched())
+    return Command(update={"step": episode.leaf}, goto=() if _over(episode) else "react")
+
+
+async def _take_steps(episode: Episode, *, just_one: bool = False) -> None:
     while True:
         step = await think(episode, episode.leaf)
         if step.turn and step.turn.calls and step.stop_reason is None:
@@ -35,10 +48,17 @@ async def react(state: State, runtime: Runtime[Episode]) -> Command[Any]:
             await hear(episode, step)
         else:
             episode.record(step)
-        over = episode.leaf.stop_reason or episode.steps_wanted <= 0
-        if over or watched:
-            return Command(update={"step": episode.leaf}, goto=() if over else "react")
+        if just_one or _over(episode):
+            return
         await asyncio.sleep(0)  # A model and tools that never wait must not keep other episodes from their turn.
+
+
+def _over(episode: Episode) -> bool:
+    return episode.leaf.stop_reason is not None or episode.steps_wanted <= 0
+
+
+def _watched() -> bool:
+    return bool(getattr(get_config().get("callbacks"), "handlers", None))
 
 
 builder = StateGraph(State, context_schema=Episode)
@@ -57,8 +77,38 @@ async def advance(episode: Episode) -> Step:
 
 
 async def _invoke(episode: Episode) -> Step:
-    with headroom:  # Nothing writes to the custom stream, so choosing it spares the cost of streaming the state.
-        await graph.ainvoke({"step": episode.leaf}, {"recursion_limit": 2**31}, context=episode, stream_mode="custom")
-    if episode.leaf.stop_reason is None and episode.steps_wanted > 0:
-        raise UsageError("A tool called interrupt(), and nothing can resume it. Run the agent through as_graph().")
+    with headroom:
+        if _sharing.get():
+            await _take_steps(episode)
+        else:
+            await graph.ainvoke(
+                {"step": episode.leaf}, {"recursion_limit": 2**31}, context=episode, stream_mode=_SILENT
+            )
+    if not _over(episode):
+        raise UsageError(_INTERRUPTED)
     return episode.leaf
+
+
+class _Work(TypedDict):
+    work: Callable[[], Awaitable[None]]
+
+
+async def rollouts(state: _Work) -> None:
+    token = _sharing.set(not _watched())
+    try:
+        await state["work"]()
+    except GraphInterrupt:
+        raise UsageError(_INTERRUPTED) from None
+    finally:
+        _sharing.reset(token)
+
+
+_shared = StateGraph(_Work).add_node(rollouts).add_edge(START, "rollouts").compile(name="rollouts", checkpointer=False)
+
+
+async def in_one_invocation(work: Callable[[], Awaitable[None]]) -> None:
+    """Do work that advances many short branches. Entering a graph costs more than a step, so they share one entry.
+
+    A callback handler still sees each of them as a graph of its own.
+    """
+    await _shared.ainvoke({"work": work}, stream_mode=_SILENT)

@@ -113,12 +113,16 @@ class MathVerifier(BaseVerifier):
             return "limit"
         if units_differ_in_case(gold, answer):
             return "different"
-        try:
-            if len(answer) <= MAX_INLINE:
-                return "same" if matches(gold, answer) else "different"
-        except (NeedsAlgebra, RecursionError, TooLarge):
-            pass
-        return await self._pool.compare(gold, answer, self.time_limit)
+        outcome = _compare_exactly(gold, answer) if len(answer) <= MAX_INLINE else None
+        return outcome or await self._pool.compare(gold, answer, self.time_limit)
+
+
+@lru_cache(maxsize=4096)  # The samples of a task often agree.
+def _compare_exactly(gold: str, answer: str) -> str | None:
+    try:
+        return "same" if matches(gold, answer) else "different"
+    except (NeedsAlgebra, RecursionError, TooLarge):
+        return None
 
 
 def _spell_out(answers: list[str], task: Task) -> bool:

@@ -15,12 +15,13 @@ from workings.common.concurrency import together
 from workings.common.seeds import derive_id, derive_seed
 from workings.environments.scenario import Scenario
 from workings.loop.branch import Branch
+from workings.runs.labelling.shared_calls import NotDeterministic, SharedCalls
 from workings.runs.store.labels import Labels, Method, StepLabel
 from workings.runs.store.spans import paused
 from workings.strategies.base import Outcome
 from workings.strategies.search import require_repeatable
 from workings.strategies.transcript import step_text
-from workings.tools.base import Tool
+from workings.tools.base import StatefulTool, Tool
 from workings.trace import Step, StopReason, Trajectory, sampled_tokens
 
 
@@ -86,9 +87,12 @@ class Labeller:
                 if not reached:
                     reached[-1] = await branches.enter_async_context(await self._open(trajectory.leaf.asked()))
                 nearest = max(known for known in reached if known < index)
-                branch = reached[index] = await branches.enter_async_context(await reached[nearest].fork("replay"))
-                await branch.replay(pieces[nearest + 1 : index + 1])
-                return branch
+                if nearest + 1 == index:  # No step lies between, so the earlier state is not needed again.
+                    reached[index] = reached[nearest].moved_to(reached.pop(nearest).state, "replay")
+                else:
+                    reached[index] = await branches.enter_async_context(await reached[nearest].fork("replay"))
+                await reached[index].replay(pieces[nearest + 1 : index + 1])
+                return reached[index]
 
             async def probe(index: int, branch: Branch) -> None:
                 nonlocal spent
@@ -97,10 +101,8 @@ class Labeller:
                 spent += tokens
 
             if self._method == "full":
-                for index in range(len(pieces) - len(results)):  # One by one, so that few states are open.
-                    branch = await reach(index)
-                    await reached.pop(index - 1).close()
-                    await probe(index, branch)
+                for index in range(len(pieces) - len(results)):
+                    await probe(index, await reach(index))
                 first_bad = None
             else:
                 # The step at `good` can still lead to a right answer, and the one at `first_bad` cannot.
@@ -122,18 +124,33 @@ class Labeller:
         """The verdicts of rollouts from a branch, known ones first, and what the new ones cost."""
         results = [await self._is_right(Trajectory(leaf)) for leaf in known]
         before, spent = branch.trajectory.output_tokens, 0
+        shared = SharedCalls() if _may_share_calls(branch) else None
 
         async def roll(key: int) -> bool:
-            nonlocal spent
-            async with await branch.fork(key) as fork:
-                trajectory = await fork.advance()
-                spent += trajectory.output_tokens - before
-                return await self._is_right(trajectory)
+            nonlocal spent, shared
+            async with await branch.fork(key, shared.fork if shared else None) as fork:
+                try:
+                    return await self._is_right(await fork.advance())
+                except NotDeterministic:
+                    shared = None
+                finally:
+                    spent += fork.trajectory.output_tokens - before
+            return await roll(key)
 
-        while (done := len(results)) < self._rollouts and not (self._method == "bisect" and any(results)):
-            # One success decides a hard label, so bisection starts with one rollout and doubles.
-            wave = min(max(1, done), self._rollouts - done) if self._method == "bisect" else self._rollouts - done
-            results += await together(roll(done + index) for index in range(wave))
+        def decided() -> bool:
+            return len(results) >= self._rollouts or (self._method == "bisect" and any(results))
+
+        async def roll_in_waves() -> None:
+            while not decided():
+                done, left = len(results), self._rollouts - len(results)
+                # One success decides a hard label, so bisection starts with one rollout and doubles.
+                wave = min(max(1, done), left) if self._method == "bisect" else left
+                results.extend(await together(roll(done + index) for index in range(wave)))
+
+        if not decided():
+            from workings.loop.graph import in_one_invocation  # LangGraph is slow to import.
+
+            await in_one_invocation(roll_in_waves)
         self.tokens += spent
         return results, spent
 
@@ -153,6 +170,12 @@ class Labeller:
             tokens = sampled_tokens([piece])
             yield StepLabel(step.id, step_text(piece), tokens, good, source, wins, trials, value, after - before)
             before = after
+
+
+def _may_share_calls(branch: Branch) -> bool:
+    """A shared call would take none of a time budget, and a tool with an owner works on the session's own type."""
+    owned = any(isinstance(tool, StatefulTool) and tool.owner for tool in branch.state.tools.values())
+    return not (branch.budget.seconds or owned)
 
 
 def _unselected(outcome: Outcome) -> Iterator[tuple[Step, str]]:

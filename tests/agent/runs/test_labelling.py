@@ -1,12 +1,18 @@
-from itertools import pairwise
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import count, pairwise
 
 import pytest
+from langgraph.types import interrupt
 
-from support.counting import DEPTH, QUESTION, STEP_TOKENS, counter, is_right, step_is_good
+from support.counting import DEPTH, QUESTION, STEP_TOKENS, counter, is_right, script, step_is_good
 from support.tools import Tally
-from workings.errors import ReplayDiverged
+from workings import Agent
+from workings.errors import InfrastructureError, ReplayDiverged, UsageError
+from workings.policies import ScriptedPolicy, call
 from workings.runs.labelling.labeller import Labeller
 from workings.strategies import BestOfN, FunctionScorer, React
+from workings.tools.base import Observation
 
 
 async def slipped(at, tally=None):
@@ -93,3 +99,77 @@ async def test_a_step_that_a_budget_cut_in_half_is_not_called_bad():
     outcome = await React(tokens=2 * STEP_TOKENS + 1).arun(agent, QUESTION, seed=0)
     labels = await label(agent, [outcome])
     assert labels.steps == () and "budget" in labels.skipped
+
+
+@pytest.mark.parametrize("method", ["bisect", "full"])
+async def test_sharing_calls_between_rollouts_saves_calls_and_changes_no_label(method):
+    outcomes, results = [await slipped(2), await slipped(None)], []
+    for seconds in (None, 3600):  # Under a time budget nothing is shared.
+        agent = Agent(ScriptedPolicy(script(0.2)), tools=[tally := Tally()], max_seconds=seconds)
+        results.append((await label(agent, outcomes, method=method), tally.calls))
+        assert tally.live == 0
+    (shared, fewer), (apart, more) = results
+    assert shared == apart
+    assert fewer < more
+
+
+async def test_a_rollout_that_makes_no_call_gets_no_fork():
+    agent, tally = counter(slip=0)
+    labeller = Labeller(agent, [outcome := await slipped(None)], is_right, method="full")
+    async with await agent.resume(outcome.trajectory.leaf.parent) as before_the_answer:
+        assert (await labeller._probe(before_the_answer, []))[0] == [True] * 8
+    assert tally.peak == 1
+
+
+class Noisy(Tally):
+    """Its first call repeats, and each later one gives a number of its own that the next checks."""
+
+    async def open(self, seed):
+        return _Noise(count(1), 0, 0)
+
+
+@dataclass
+class _Noise:
+    draws: Iterator[int]
+    calls: int
+    last: int
+
+    async def call(self, arguments):
+        consistent, self.calls = arguments["seen"] == self.last, self.calls + 1
+        self.last = next(self.draws) if self.calls > 1 else 0
+        return Observation(str(self.last), error=not consistent)
+
+    async def fork(self):
+        return replace(self)
+
+    async def close(self):
+        pass
+
+
+async def test_a_rollout_never_acts_on_a_state_other_than_the_one_that_it_was_shown():
+    def reply(request):
+        done, seen = len(request.step.reply()), request.step.observations
+        own = {"own": request.seed} if done == 2 else {}
+        return call("add", seen=int(seen[0].content) if seen else 0, **own) if done < 3 else "Done."
+
+    async def consistent(trajectory):
+        return not any(seen.error for step in trajectory.steps for seen in step.observations)
+
+    agent = Agent(ScriptedPolicy(reply), tools=[Noisy()])
+    async with await agent.start(QUESTION, seed=0) as branch:
+        await branch.advance(1)
+        assert (await Labeller(agent, [], consistent, method="full")._probe(branch, []))[0] == [True] * 8
+
+
+async def test_a_fork_that_fails_is_not_taken_for_a_mistake_of_the_model(monkeypatch):
+    outcome = await slipped(None)
+    monkeypatch.setattr("support.tools._Total.fork", lambda self: 1 / 0)
+    with pytest.raises(InfrastructureError, match="could not be forked"):
+        await label(counter(slip=0)[0], [outcome], method="full")
+
+
+async def test_a_tool_that_interrupts_a_rollout_is_refused(monkeypatch):
+    outcome = await slipped(0)
+    monkeypatch.setattr("support.tools._Total.call", lambda self, arguments: interrupt("May I?"))
+    with pytest.raises(UsageError, match="interrupt"):
+        await Labeller(counter(slip=0)[0], [outcome], is_right).solvable()
