@@ -11,7 +11,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from benchmarks.learning.common import accuracies, gain, interval, percent
+from benchmarks.learning.common import accuracies, interval, percent
 from benchmarks.tables import table
 from examples.stockroom import Stockroom, tasks
 from workings import Agent
@@ -25,10 +25,11 @@ RECIPES = ("part-way", "plain", "sft")
 TRAINING_TASKS, SFT_TASKS, HELD_OUT_TASKS, HELD_OUT_SEED = 512, 64, 64, 1000
 BATCH, SAMPLES, LEARNING_RATE = 16, 8, 3e-4
 KINDS = ("swap",)
+SOLVED, SOLVED_UPDATES = 0.95, 3
 
 
 class _Deadline(transformers.TrainerCallback):
-    """Stops before the update that would pass it."""
+    """Stops before the update that would pass it, or sooner if there is next to nothing left to learn."""
 
     def __init__(self, at: float) -> None:
         self._at = at
@@ -37,7 +38,9 @@ class _Deadline(transformers.TrainerCallback):
         self._began = time.process_time()
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        control.should_training_stop |= 2 * time.process_time() - self._began > self._at
+        recent = [entry["accuracy"] for entry in state.log_history if "accuracy" in entry][-SOLVED_UPDATES:]
+        solved = sum(recent) >= SOLVED * SOLVED_UPDATES
+        control.should_training_stop |= solved or 2 * time.process_time() - self._began > self._at
 
 
 def agent(model: str | Path | Policy) -> Agent:
@@ -77,18 +80,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("out/part-way"))
     parser.add_argument("--model", default="ibm-granite/granite-4.0-350m")
-    parser.add_argument("--minutes", type=float, default=20, help="of processor time for each recipe and seed")
+    parser.add_argument("--minutes", type=float, default=40, help="of processor time for each recipe and seed")
     parser.add_argument("--recipes", nargs="*", choices=RECIPES, default=RECIPES)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     options = parser.parse_args()
     before = held_out(options.model, options.out / "start")
-    results = [("none", "", "", percent(*interval(before)), "")]
+    results = [("none", "", "", "", percent(*interval(before)))]
     for recipe, seed in product(options.recipes, options.seeds):
+        started = time.process_time()
         trained = train(recipe, seed, options)
+        minutes = f"{(time.process_time() - started) / 60:.0f}"
         after = held_out(trained.folder, trained.folder.parent / "held-out")
-        results.append((recipe, seed, trained.log[-1]["step"], percent(*interval(after)), gain(after, before)))
-    header = ("Recipe", "Seed", "GRPO updates", "Right (95% interval)", "Gain in points")
-    table(f"{HELD_OUT_TASKS} held-out tasks, after {options.minutes:g} minutes of processor time", header, results)
+        results.append((recipe, seed, minutes, trained.log[-1]["step"], percent(*interval(after))))
+        print(*results[-1], flush=True)
+    header = ("Recipe", "Seed", "Minutes", "GRPO updates", "Right (95% interval)")
+    table(f"{HELD_OUT_TASKS} held-out tasks, after at most {options.minutes:g} minutes of processor time", header, results)
 
 
 if __name__ == "__main__":
