@@ -17,6 +17,7 @@ except ImportError as error:
 
 # Each of TRL's trainers reports itself to the Hub when it is made. The variable for this is read only on import.
 huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
+os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # With --track wandb, its client would report on itself too.
 # On a GPU, transformers would download compiled kernels from the Hub and run them, and fail where it cannot.
 os.environ.setdefault("USE_HUB_KERNELS", "0")
 
