@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
@@ -11,6 +12,8 @@ from workings.tools.files import digest_of
 
 FILE_COLUMNS = ("files", "test_files", "solution_files")
 MAX_FILES = 10_000
+_UNWRITABLE = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]")
+"""No file's name holds these. The other surrogates stand for bytes that are not UTF-8."""
 
 
 class File(NamedTuple):
@@ -37,7 +40,7 @@ def pinned(value: object, beside: Path | None, column: str) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for name, source in pairs:
         path = PurePosixPath(str(name))
-        if path.is_absolute() or not path.parts or ".." in path.parts or "\0" in str(name):
+        if path.is_absolute() or not path.parts or ".." in path.parts or _UNWRITABLE.search(str(name)):
             raise UsageError(f"{column} names {name!r}, which is not a path inside the working folder.")
         if str(path) in found:
             raise UsageError(f"{column} gives two files the name {path}.")
@@ -75,7 +78,7 @@ def read_file(path: Path) -> File:
 
 def _listed(given: object, beside: Path | None, column: str) -> Iterator[tuple[str, Path]]:
     """A file keeps its own name, and a folder gives all that it holds."""
-    if not isinstance(given, str | os.PathLike) or "\0" in str(given):
+    if not isinstance(given, str | os.PathLike) or _UNWRITABLE.search(str(given)):
         raise UsageError(f"{column} lists {given!r:.60}, which is not a path.")
     if beside is None and isinstance(given, str):
         raise UsageError(

@@ -17,9 +17,12 @@ from workings.tools.files import digest_of, read_file
 COLUMN = "harbor_task"
 """Holds the folder's path and digest in a task's row."""
 
-_CANARY = re.compile(r"\A(?:[ \t]*(?:<!--.*canary.*-->|#.*canary.*)[ \t]*(?:\n|\Z))*", re.IGNORECASE)
+_CANARY = re.compile(
+    r"\A(?:\s*+(?:(?=.*canary)<!--.*-->|(?=.*(?:-canary|canary (?:guid|string)))#.*) *+$)*", re.I | re.M
+)
+"""A heading such as "# Deploy a canary release" is not one."""
 _FROM_THE_HOST = re.compile(r"\$\{(\w+)(?::-(.*))?\}", re.DOTALL)
-_SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([KMG])i?B?\s*", re.IGNORECASE)
+_SIZE = re.compile(r"\s*(\d{1,9}(?:\.\d+)?)\s*([KMG])i?B?\s*", re.IGNORECASE)
 _PARTS = ("instruction.md", "task.toml", "environment", "tests", "solution")
 _ROOT = (None, 0, "0", "root")
 
@@ -41,7 +44,7 @@ class _Machine(msgspec.Struct):
     docker_image: str | None = None
     workdir: str | None = None
     env: dict[str, str] = {}
-    cpus: Annotated[float, msgspec.Meta(ge=0.01)] | None = None
+    cpus: Annotated[float, msgspec.Meta(ge=0.01, le=1e6)] | None = None
     memory_mb: _Size | None = None
     storage_mb: _Size | None = None
     memory: str | None = None
