@@ -94,7 +94,7 @@ class ToolFormat(ABC):
             find_calls: Off for a text that is known to hold none.
         """
         if thinking is None:
-            thinking = self._closes_thinking(text, tools)
+            thinking = starting(text) or self._closes_thinking(text, tools)
         thought, speech = "", text
         if marks := (THINK_TAGS if thinking is True else thinking) or starting(text):
             thought, _, speech = text.partition(marks.end)

@@ -44,7 +44,7 @@ _CHANNEL_END = re.compile("|".join(map(re.escape, CHANNEL_ENDS)))
 
 ANY_START = "|".join(re.escape(marks.start) for marks in MARKS)
 ANY_END = "|".join(re.escape(marks.end) for marks in MARKS)
-_LAST_MARKS = re.compile(rf"\s*(?:(?:{ANY_START})\s*)?(?:(?:{ANY_END})\s*)?\Z")
+_LAST_MARKS = re.compile(rf"(?:(?:{ANY_START})\s*+(?:{ANY_END})?|{ANY_END})\Z")
 
 
 def starting(text: str) -> ThinkingMarks | None:
@@ -61,7 +61,7 @@ def left_open(prompt: str) -> ThinkingMarks | None:
 
 def before_thinking(prompt: str) -> str:
     """A prompt without the open or empty thinking that it ends with."""
-    return _LAST_MARKS.sub("", prompt)
+    return _LAST_MARKS.sub("", prompt.rstrip()).rstrip()
 
 
 def read_channels(speech: str) -> tuple[str, str]:
