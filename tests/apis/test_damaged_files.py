@@ -5,10 +5,10 @@ from contextlib import suppress
 
 import httpx
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from support.damage import damaged
+from support.damage import damaged, or_refused
 from support.web import json_body, load, openapi, parameter
 from workings.apis import Caller
 from workings.apis.arguments import build_request, checked
@@ -49,10 +49,13 @@ TOOLBENCH = {"tool_name": "T", "host": "h", "api_list": [ENDPOINT]}
 @sharing_a_folder
 @given(data=st.data())
 def test_a_damaged_catalog(tmp_path, document, name, data):
-    with suppress(UsageError):
-        for api in load(tmp_path, json.dumps(data.draw(damaged(document))), name):
+    given = data.draw(damaged(document))
+    with or_refused(name, sound=given == document):
+        catalog = load(tmp_path, json.dumps(given), name)
+        assert given != document or len(catalog) == 1
+        for api in catalog:
             json.dumps(api.spec().as_openai(), allow_nan=False, ensure_ascii=False).encode()
-            with suppress(UsageError):
+            with or_refused("WORKINGS_KEY|RAPIDAPI_KEY|no host"):
                 Caller(base_url="http://127.0.0.1:9", environment={}).check([api])
             for value in (1, "x", [{}], {"age": None}):
                 with suppress(ToolError):
@@ -64,8 +67,9 @@ def test_a_damaged_catalog(tmp_path, document, name, data):
 
 @sharing_a_folder
 @given(st.lists(st.sampled_from([*"&*[]{}:,-?|\n\t\0'", " ", "a", "<<: ", "!!set ", "!!int ", "!!timestamp "])))
+@example(["{", "}"])
 def test_any_yaml(tmp_path, pieces):
-    with suppress(UsageError):
+    with or_refused("c.yaml", sound=pieces == ["{", "}"]):
         assert len(load(tmp_path, "openapi: 3.0.0\npaths:\n /x:\n  get: " + "".join(pieces), "c.yaml"))
 
 

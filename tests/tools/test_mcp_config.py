@@ -7,17 +7,20 @@ from workings.tools.mcp_config import read_settings
 
 STDIO = {"command": "x", "args": ["${PATH}"], "env": {"KEY": "s3cret"}, "repeatable": ["a"], "timeoutSeconds": 1}
 HTTP = {"url": "http://h", "type": "sse", "headers": {"Authorization": "Bearer s3cret"}, "disabled": False, "cwd": "~"}
+SERVERS = {"mcpServers": {"a": STDIO, "b": HTTP}}
 
 
 @pytest.mark.usefixtures("capped")
-@given(damaged({"mcpServers": {"a": STDIO, "b": HTTP}}))
+@given(damaged(SERVERS))
 def test_damaged_settings_are_usable_or_refused_without_their_keys(document):
     try:
-        for settings in read_settings(document if isinstance(document, dict) else {}).values():
+        servers = read_settings(document if isinstance(document, dict) else {})
+        assert document != SERVERS or servers.keys() == {"a", "b"}
+        for settings in servers.values():
             assert bool(settings.command) != bool(settings.url)
             assert all(isinstance(each, str) for each in settings.credentials())
     except UsageError as error:
-        assert "s3cret" not in str(error)
+        assert document != SERVERS and "s3cret" not in str(error)
 
 
 def test_other_clients_spellings(monkeypatch):

@@ -1,14 +1,15 @@
 """Whatever is done to a run folder or a task file, its reader gives the truth or a message, and never a traceback."""
 
 import json
+import re
 import shutil
-from contextlib import suppress
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from support.counting import DEPTH, QUESTION, counter
+from support.damage import or_refused
 from workings import Key, Task, UsageError
 from workings.policies import ScriptedPolicy
 from workings.runs import Run, export, figures, generate, label, read_tasks
@@ -20,6 +21,7 @@ pytestmark = pytest.mark.usefixtures("capped")
 with_fixtures = settings(suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
 
 TASKS = [{"id": f"t{n}", "question": f"{QUESTION} ({n})", "answer": DEPTH} for n in range(3)]
+FILE_NAMED = r"run\.json|tasks\.jsonl|rollouts\.jsonl|labels\.jsonl|format version"
 KEYS = ["role", "content", "text", "label", "input", "output", "inputs", "outputs", "name", "parameters", "target"]
 WORDS = ["", "A", "1", "(5)", "3,5", "user", "[1]", "{}", "#### ", "\\boxed{", "assert f()", "\ud800", "²", "9" * 5000]
 VALUES = st.recursive(
@@ -50,12 +52,18 @@ def truth(folder):
     return {(r.task.id, r.task.question, r.sample, r.reward, r.trajectory.answer) for r in Run(folder).records()}
 
 
-def read_in_every_way(folder):
-    with suppress(UsageError):
+def read_in_every_way(folder, sound=False):
+    with or_refused(FILE_NAMED, sound=sound):
         figures(Run(folder))
     for format in ("messages", "kto", "dpo", "prm"):
-        with suppress(UsageError):
+        with or_refused(f"{FILE_NAMED}|nothing to export|workings label", sound=sound):
             export(Run(folder), format, folder.parent / "out.jsonl")
+
+
+def test_a_run_without_damage_is_read_in_every_way(fresh):
+    folder = fresh()
+    assert len(truth(folder)) == 2 * len(TASKS)
+    read_in_every_way(folder, sound=True)
 
 
 @with_fixtures
@@ -67,8 +75,10 @@ def test_lines_that_are_lost_moved_or_torn_never_give_a_rollout_that_was_not_mad
     start = data.draw(st.integers(0, len(text)))
     gap = data.draw(st.sampled_from([0, 0, 40, len(text)]))
     (folder / name).write_bytes(text[:start] + b"\0" * min(gap, 40) + text[start + gap :])
-    with suppress(UsageError):
-        assert truth(folder) <= truth(original)
+    with or_refused(FILE_NAMED, sound=name in ("rollouts.jsonl", "labels.jsonl")):  # A log's other lines still count.
+        left, written = (set((each / "rollouts.jsonl").read_bytes().splitlines(True)) for each in (folder, original))
+        found = truth(folder)
+        assert found <= truth(original) and len(found) >= len(left & written)
     read_in_every_way(folder)
 
 
@@ -109,8 +119,10 @@ def test_a_rollout_that_is_done_again_inherits_no_score_or_label_from_the_lost_o
     assert figures(run)["damaged_lines"] == 1
 
 
-def stored(tasks):
-    with suppress(UsageError):
+def stored(tasks, place, sound):
+    with or_refused(place, sound=sound):
+        tasks = list(tasks)
+        assert not sound or [task.question for task in tasks] == ["?"]
         for task in tasks:
             encode_task(task)
             assert task.question.strip() and all(gold.strip() for gold in task.key.gold)
@@ -119,7 +131,7 @@ def stored(tasks):
 @settings(max_examples=500)
 @given(st.dictionaries(st.sampled_from(COLUMNS), VALUES, max_size=3))
 def test_any_row_is_a_task_that_can_be_stored_or_a_message(row):
-    stored(read_tasks([{"question": "?"} | row]))
+    stored(read_tasks([{"question": "?"} | row]), r"\ATask 1: ", sound=row.keys() <= {"note"})
 
 
 @with_fixtures
@@ -130,9 +142,12 @@ def test_any_row_is_a_task_that_can_be_stored_or_a_message(row):
         st.sampled_from([*',;\t"\n\r\0[]{}:\\', "(5)", "3,5", "1e999999", "9" * 5000, '"\\ud800"', "NaN"]), max_size=6
     ),
 )
+@example("t.csv", "question;note\n?;", [])
+@example("t.jsonl", '{"question": "?", "answer": ', ["1}"])
 def test_any_text_is_tasks_that_can_be_stored_or_a_message(tmp_path, name, opening, pieces):
     (tmp_path / name).write_text(opening + "".join(pieces))
-    stored(read_tasks(tmp_path / name))
+    sound = pieces == ["1}"] or (name.endswith("sv") and opening.startswith("question") and not pieces)
+    stored(read_tasks(tmp_path / name), re.escape(name), sound)
 
 
 @pytest.mark.parametrize("fields", [{"key": Key(gold="42")}, {"choices": (1, 2)}])

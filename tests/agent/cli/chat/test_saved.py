@@ -1,11 +1,12 @@
 import json
-from contextlib import suppress
+import re
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from support import read_jsonl
+from support.damage import or_refused
 from workings.cli.chat.opening import ChatSettings
 from workings.cli.chat.saved import Saved, claim_chat
 from workings.errors import UsageError
@@ -123,10 +124,13 @@ async def test_any_damage_gives_a_chat_or_one_message(start, tmp_path):
 
     def load_with(name, data):
         (person.folder / name).write_bytes(data)
-        with suppress(UsageError):
+        with or_refused(re.escape(str(person.folder)), sound=data == wholes[name]):
             exchanges = Saved(person.folder, manifest).load().exchanges
+            assert data != wholes[name] or len(exchanges) == 2
             assert all(each.end.messages()[0]["role"] == "user" for each in exchanges if each.end)
         (person.folder / name).write_bytes(wholes[name])
+
+    load_with("chat.json", wholes["chat.json"])
 
     @given(st.data())
     def with_a_value_replaced(data):
