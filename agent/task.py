@@ -84,4 +84,4 @@ class Task:
 
 def question_in(messages: Sequence[Message]) -> str:
     """The last thing that the user said."""
-    return next((str(message["content"]) for message in reversed(messages) if message["role"] == "user"), "")
+    return next((str(message.get("content", "")) for message in reversed(messages) if message["role"] == "user"), "")

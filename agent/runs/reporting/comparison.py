@@ -65,6 +65,8 @@ class _Side:
             yield f"{name} was guided by the answer key, so its accuracy is no measure of the model."
         if (missing := manifest.tasks * manifest.samples - self.rollouts) > 0:
             yield f"{name} is unfinished: {missing:,} of its rollouts have not been run."
+        if damaged := len(self.run.rollouts.damaged):
+            yield f"{name} has {damaged:,} damaged lines in {self.run.rollouts.path.name}, which are left out."
         if self.unscored:
             yield f"{name} has {self.unscored:,} unscored rollouts, which are left out."
 

@@ -3,6 +3,7 @@
 Ids cannot say: a file with none has its row numbers for ids, so any two such files seem to hold the same tasks.
 """
 
+import unicodedata
 from collections.abc import Iterator, Sequence
 
 import msgspec
@@ -19,11 +20,15 @@ def fingerprint(task: Task) -> str:
 
     The other columns count where they are the task: with no key, or no question, an environment or reward reads them.
     """
-    said = [(each["role"], str(each.get("content")).split()) for each in task.messages if each["role"] != "system"]
+    said = [(each["role"], _words(each.get("content"))) for each in task.messages if each["role"] != "system"]
     key = task.key
     columns = pack(dict(task.extra)) if key == Key() or not task.question else None
     parts = said, task.functions, key.gold, key.tests, key.cases, key.calls, columns
     return derive_id(msgspec.json.encode(msgspec.json.decode(encode(parts)), order="sorted").decode())
+
+
+def _words(content: object) -> list[str]:
+    return unicodedata.normalize("NFC", str(content)).split()
 
 
 def begun(run: Run) -> Iterator[tuple[int, Task]]:

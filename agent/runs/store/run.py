@@ -199,6 +199,6 @@ def _read_manifest(folder: Path) -> Manifest:
     if version is None:
         raise UsageError(f"{folder} is not a run: its {MANIFEST} has no format_version.")
     raise UsageError(
-        f"{folder} has format version {version}, and this Workings reads version {FORMAT_VERSION}. Open it with the "
+        f"{folder} has format version {version!r}, and this Workings reads version {FORMAT_VERSION}. Open it with the "
         "release that wrote it, or a later one."
     )
