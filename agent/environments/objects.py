@@ -57,7 +57,7 @@ class ShapedEnvironment(Environment):
         )
 
     def check(self, row: Row) -> None:
-        self.shape.reset_arguments(row, 0)
+        self.shape.reset.arguments(row, 0)
 
 
 class ClassEnvironment(ShapedEnvironment):
@@ -73,7 +73,7 @@ class ClassEnvironment(ShapedEnvironment):
 
     async def open(self, row: Row, seed: int) -> World:
         # The columns are copied, so that a class may keep them and change them.
-        arguments = copy.deepcopy(self.shape.reset_arguments(row, seed))
+        arguments = copy.deepcopy(self.shape.reset.arguments(row, seed))
         world = ObjectWorld(self.shape, generator=random.Random(seed))
         try:
             async with world.unscored("reset", None if self.limited_sessions else METHOD_SECONDS):

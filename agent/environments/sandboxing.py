@@ -65,7 +65,7 @@ class _SandboxedEnvironment(ShapedEnvironment):
         world = await (await self._loaded.get()).fork()
         try:
             async with world.unscored("reset"):
-                await world.begin(await world.send("start", self._factory, self.shape.reset_arguments(row, seed), seed))
+                await world.begin(await world.send("start", self._factory, self.shape.reset.arguments(row, seed), seed))
         except BaseException:
             await world.aclose()
             raise

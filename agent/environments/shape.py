@@ -3,18 +3,17 @@
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from types import CodeType, FunctionType
-from typing import Any, get_origin
+from typing import Any
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel
 
-from workings.environments.base import Row
+from workings.environments.columns import ResetParameters
 from workings.errors import UsageError
 from workings.tools.base import Observation
-from workings.tools.function import FunctionTool, Signature, type_hints
+from workings.tools.function import FunctionTool, Signature
 from workings.tools.world import WorldTool
 
 _HOOKS = {
@@ -40,36 +39,12 @@ class Shape:
     """By the name that the model calls."""
     hooks: Mapping[str, inspect.Signature]
     """Those of `reset` and `_HOOKS` that it has, without `self`."""
-    column_types: Mapping[str, type]
-    """The parameters of `reset` that are annotated as a number, a bool, a list or a dictionary."""
+    reset: ResetParameters
     copyable: bool
     step_rewards: bool
     scored_by_steps: bool
     unlisted_tools: bool
     default_max_steps: int | None
-
-    def reset_arguments(self, row: Row, seed: int) -> dict[str, Any]:
-        """The columns that `reset` takes. A row's own `seed` comes before the group's."""
-        parameters, given = self.hooks["reset"].parameters, {"seed": seed, **row}
-        named = {name: each for name, each in parameters.items() if each.kind is not each.VAR_POSITIONAL}
-        required = (
-            name for name, each in named.items() if each.default is each.empty and each.kind != each.VAR_KEYWORD
-        )
-        if missing := [name for name in required if name not in given]:
-            raise UsageError(
-                f"{self.name}.reset takes {', '.join(map(repr, missing))}, and the task has no such column. "
-                f"Its columns are: {', '.join(map(str, row)) or 'none'}. For one episode or a chat, give them as "
-                "columns={...} or --env-columns."
-            )
-        for name, kind in self.column_types.items():
-            if isinstance(text := given.get(name), str):  # As every cell of a CSV file is.
-                adapter: TypeAdapter[Any] = TypeAdapter(kind)
-                try:
-                    given[name] = adapter.validate_json(text) if kind in (list, dict) else adapter.validate_python(text)
-                except ValueError:
-                    raise UsageError(f"{self.name}.reset takes {name}: {kind.__name__}, not {text!r:.100}.") from None
-        takes_all = any(each.kind is each.VAR_KEYWORD for each in named.values())
-        return {name: value for name, value in given.items() if name in named or (takes_all and isinstance(name, str))}
 
 
 @lru_cache(maxsize=256)
@@ -109,7 +84,7 @@ def shape_of(cls: type, live: bool = False) -> Shape:
         name,
         methods,
         hooks,
-        {} if live else _column_types(cls.reset, hooks["reset"]),  # type: ignore[attr-defined]
+        ResetParameters.of(name, getattr(cls, "reset", cls), hooks.get("reset", inspect.Signature())),
         copyable,
         _mentions_observation(cls),
         getattr(cls, "scored_by_steps", _ends_with_a_reward(cls)),
@@ -134,16 +109,6 @@ def _hook(owner: str, name: str, function: Callable[..., Any]) -> inspect.Signat
     except (TypeError, ValueError):
         raise UsageError(f"{owner}.{name} has the wrong parameters. Write it as {usage}.") from None
     return signature
-
-
-def _column_types(reset: Callable[..., Any], signature: inspect.Signature) -> dict[str, type]:
-    kinds = {}
-    for name, parameter in signature.parameters.items():
-        with suppress(NameError, TypeError):
-            hint = type_hints(reset, [parameter]).get(name)
-            if (kind := get_origin(hint) or hint) in (int, float, bool, list, dict):
-                kinds[name] = kind
-    return kinds
 
 
 def _mentions_observation(cls: type) -> bool:

@@ -9,9 +9,9 @@ from workings.policies.scripted import Reply, ScriptedPolicy
 from workings.runs.reporting.matching import fingerprint
 from workings.runs.store.records import Record
 from workings.runs.store.spans import paused
-from workings.runs.tasks.cells import structure
 from workings.runs.tasks.prompts import calls_of
 from workings.task import Task
+from workings.tools.tables.cells import structure
 from workings.trace import Step
 from workings.training.data import Source, run_at
 from workings.turn import Turn

@@ -94,7 +94,9 @@ def main() -> None:
         results.append((recipe, seed, minutes, trained.log[-1]["step"], percent(*interval(after))))
         print(*results[-1], flush=True)
     header = ("Recipe", "Seed", "Minutes", "GRPO updates", "Right (95% interval)")
-    table(f"{HELD_OUT_TASKS} held-out tasks, after at most {options.minutes:g} minutes of processor time", header, results)
+    table(
+        f"{HELD_OUT_TASKS} held-out tasks, after at most {options.minutes:g} minutes of processor time", header, results
+    )
 
 
 if __name__ == "__main__":

@@ -8,9 +8,8 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from workings.errors import UsageError
-from workings.rewards.code.syntax import UNREADABLE
 from workings.sandboxes.guest.grading.tagged import MAX_DEPTH
+from workings.tools.errors import UsageError
 from workings.tools.tables.delimited import LocalNumber
 from workings.tools.tables.json_rows import parse_json
 
@@ -60,7 +59,10 @@ def structure(value: Any) -> Any:
         return plain(parse_json(text))
     if printed := _PRINTED_ARRAY.fullmatch(text):  # Python would join its items into one.
         text = f"[{', '.join(re.findall(_ITEM, text))}]"
-    with suppress(*UNREADABLE, TypeError), warnings.catch_warnings(action="error"):
+    with (
+        suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError),
+        warnings.catch_warnings(action="error"),
+    ):
         if (printed or "'" in text) and isinstance(found := ast.literal_eval(text), list | dict):
             return plain(found)
     return value

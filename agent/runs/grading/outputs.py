@@ -10,7 +10,6 @@ from workings.rewards.base import Score
 from workings.rewards.grader import Grader
 from workings.runs.scheduling.ordered import in_order
 from workings.runs.tasks.answers import missing_mark
-from workings.runs.tasks.cells import as_text
 from workings.runs.tasks.columns import IDS, Row
 from workings.runs.tasks.conventions import Conventions, source_of
 from workings.runs.tasks.layout import Layout
@@ -18,6 +17,7 @@ from workings.runs.tasks.prompts import QUESTIONS, calls_of
 from workings.runs.tasks.reader import surveyed
 from workings.runs.tasks.rows import task_of
 from workings.task import Task, canonical
+from workings.tools.tables.cells import as_text
 from workings.tools.tables.reader import Rows, read_rows
 from workings.trace import Step, StopReason, Trajectory
 from workings.turn import Turn

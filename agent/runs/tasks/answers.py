@@ -7,10 +7,10 @@ from typing import Any
 from workings.common.encoding import encode
 from workings.errors import UsageError
 from workings.rewards.claims import NoAnswer, boxes
-from workings.runs.tasks.cells import as_text, is_blank, structure
 from workings.runs.tasks.columns import Row
 from workings.runs.tasks.layout import Layout
 from workings.task import Key, canonical
+from workings.tools.tables.cells import as_text, is_blank, structure
 from workings.tools.tables.delimited import LocalNumber
 
 ANSWERS = (

@@ -5,8 +5,8 @@ from functools import lru_cache
 from typing import Any
 
 from workings.errors import UsageError
-from workings.runs.tasks.cells import is_blank, plain, structure
 from workings.task import canonical
+from workings.tools.tables.cells import is_blank, plain, structure
 from workings.tools.tables.delimited import LocalNumber
 
 IDS = ("id", "task_id", "unique_id", "_id", "uid", "question_id", "problem_id")

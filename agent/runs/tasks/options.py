@@ -10,8 +10,8 @@ from typing import Any
 from workings.common.seeds import derive_seed
 from workings.errors import UsageError
 from workings.rewards.choice import listed_options
-from workings.runs.tasks.cells import as_text, structure
 from workings.runs.tasks.columns import Row
+from workings.tools.tables.cells import as_text, structure
 
 TEXT, FROM_0, FROM_1 = "the option's text", "indexes from 0", "indexes from 1"
 """What an answer that is a number may be."""

@@ -5,9 +5,9 @@ from typing import Any
 
 from workings.errors import UsageError
 from workings.rewards.code.syntax import defines
-from workings.runs.tasks.cells import as_text, structure
 from workings.runs.tasks.columns import Row
 from workings.task import Key
+from workings.tools.tables.cells import as_text, structure
 
 _TESTS = ("tests", "cases", "test_cases", "input_output")
 _CALLS = """

@@ -4,9 +4,9 @@ import re
 from typing import Any
 
 from workings.errors import UsageError
-from workings.runs.tasks.cells import as_text, is_blank, objects_of, structure
 from workings.runs.tasks.columns import Row
 from workings.runs.tasks.layout import Layout
+from workings.tools.tables.cells import as_text, is_blank, objects_of, structure
 from workings.turn import Message, ToolCall, Turn
 
 QUESTIONS = (

@@ -7,7 +7,6 @@ from typing import Any
 
 from workings.errors import UsageError
 from workings.runs.tasks.answers import answer_of, countdown_key, gold_in_solution, golds_of
-from workings.runs.tasks.cells import as_text, objects_of
 from workings.runs.tasks.columns import IDS, Row, as_given
 from workings.runs.tasks.conventions import Conventions
 from workings.runs.tasks.layout import Layout
@@ -16,6 +15,7 @@ from workings.runs.tasks.programs import code_key
 from workings.runs.tasks.prompts import QUESTIONS, answer_form, filled_in, messages_of, prompt_of
 from workings.task import Key, Task, canonical
 from workings.tools.schema import SchemaTool
+from workings.tools.tables.cells import as_text, objects_of
 from workings.turn import Message
 
 _PROMPTS = ("prompt", "question", "messages")

@@ -8,9 +8,9 @@ from workings.environments.workspace.columns import has_tests
 from workings.environments.workspace.files import FILE_COLUMNS, pinned
 from workings.environments.workspace.harbor import HarborTask
 from workings.errors import UsageError
-from workings.runs.tasks.cells import structure
 from workings.runs.tasks.layout import Source
 from workings.task import Task, canonical
+from workings.tools.tables.cells import structure
 
 _COLUMNS = (*FILE_COLUMNS, "test_command")
 

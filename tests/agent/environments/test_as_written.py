@@ -15,7 +15,7 @@ from workings import Agent, InfrastructureError, Observation, UsageError, tool
 from workings.common.loading import load
 from workings.environments import sandboxed
 from workings.policies import ScriptedPolicy, call
-from workings.runs import generate
+from workings.runs import Layout, generate, read_tasks
 
 if TYPE_CHECKING:
     from decimal import Decimal
@@ -82,6 +82,16 @@ def test_text_in_a_column_is_read_as_the_type_that_reset_names():
     assert Agent(PLAY, env=Typed).run("Play.", columns=row).env.given == (7, ["a"], False, "007", "1.50")
     with pytest.raises(UsageError, match="takes target: int, not 'seven'"):
         Agent(PLAY, env=Typed).run("Play.", columns=row | {"target": "seven"})
+
+
+def test_a_spreadsheets_headings_and_empty_cells_fill_the_parameters_that_were_meant(tmp_path):
+    class Typed(Helped):
+        def reset(self, target: int = 0, max_tries: int | None = None, bins: list[str] = (), price: float = 2.5, **row):
+            self.target, self.given = target, (target, max_tries, bins, price, row.keys() - {"seed"})
+
+    (tmp_path / "t.csv").write_text("""Target,Max Tries,bins,price,Note\n7,3,"['a', 'b']",,x\n""")
+    (task,) = read_tasks(tmp_path / "t.csv", Layout(environment=True))
+    assert Agent(PLAY, env=Typed).run("Play.", columns=task.columns).env.given == (7, 3, ["a", "b"], 2.5, {"Note"})
 
 
 def test_partial_credit_that_adds_up_to_1_is_right(tmp_path):
