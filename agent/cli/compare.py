@@ -9,6 +9,7 @@ from rich.table import Column, Table
 
 from workings.cli.terminal import plain, print_json
 from workings.common.flags import Switch
+from workings.common.plurals import counted
 from workings.runs.reporting import comparison
 from workings.runs.store.run import Run
 
@@ -41,9 +42,9 @@ def _parts(found: Found) -> Iterator[RenderableType]:
     for name in "ab":
         side = found[name]
         alone = f", {side['only_here']:,} of them in this run only" * bool(side["only_here"])
-        yield plain(f"{name.upper()}  {side['run']}: {side['model']}, {side['tasks']:,} tasks{alone}")
+        yield plain(f"{name.upper()}  {side['run']}: {side['model']}, {counted(side['tasks'], 'task')}{alone}")
     unscored = f" Another {found['not_scored_in_both']:,} are not scored in both." * bool(found["not_scored_in_both"])
-    yield plain(f"\nOn the {found['tasks']:,} tasks that they share:{unscored}")
+    yield plain(f"\nOn the {counted(found['tasks'], 'task')} that they share:{unscored}")
     yield _figures(found)
     yield plain(f"\n{_conclusion(found['accuracy'])}", "bold")
     for warning in found["warnings"]:
@@ -63,7 +64,7 @@ def _figures(found: Found) -> Table:
     for title, (name, form) in rows.items():
         each = found[name]
         p = f"{each['p_value']:.4f}" if each["p_value"] >= 0.0001 else "< 0.0001"
-        interval = f"{each['low']:+{form}} to {each['high']:+{form}}"
+        interval = f"{each['low']:+{form}} to {each['high']:+{form}}" if found["tasks"] > 1 else "n/a"
         table.add_row(title, f"{each['a']:{form}}", f"{each['b']:{form}}", f"{each['difference']:+{form}}", interval, p)
     return table
 

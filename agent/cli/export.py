@@ -7,6 +7,7 @@ from cyclopts import Parameter
 
 from workings.cli.terminal import printable
 from workings.common.loading import load
+from workings.common.plurals import counted
 from workings.runs import exports
 from workings.runs.store.run import Run
 
@@ -33,6 +34,6 @@ def export(
     """
     result = exports.export(Run(run), format, out, choices, filter=load(filter) if filter else None)
     for path, rows in result.files.items():
-        print(printable(f"Wrote {rows:,} {format} rows to {path}."))
+        print(printable(f"Wrote {counted(rows, f'{format} row')} to {path}."))
     for reason, count in result.left_out.items():
         print(f"Left out {count:,}: {reason}.")

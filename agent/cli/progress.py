@@ -73,6 +73,6 @@ def _details(batch: OpenBatch) -> list[str]:
     return [
         f"accuracy {percent(tally.accuracy)}, {rate:,.0f} tokens/s, {tally.statuses['unscored']:,} unscored, "
         f"{progress.retries:,} retried, {progress.running:,} running",
-        f"time in {time_shares(tally.seconds)}",
+        *([f"time in {time_shares(tally.seconds)}"] if any(tally.seconds.values()) else []),
         *([f"failing: {progress.failure[:200]}"] if progress.failure else []),
     ]

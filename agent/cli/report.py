@@ -9,6 +9,7 @@ from workings.cli.curve import scaling_view
 from workings.cli.figures import figures_table
 from workings.cli.terminal import plain, print_json, printable
 from workings.common.flags import Switch
+from workings.common.plurals import counted
 from workings.errors import UsageError
 from workings.runs.reporting.report import figures, find_rollout, side_by_side
 from workings.runs.reporting.summary import different_tasks
@@ -81,4 +82,5 @@ def _write_page(runs: list[Run], out: Path, detail: int | None, task: str | None
     page = write_page(runs, out, detail=DETAIL if detail is None else detail, task=task, tokenizer=tokenizer)
     for note in page.notes:
         print(printable(f"The loss mask has counts and no text: use --tokenizer. {note}"), file=sys.stderr)
-    print(printable(f"Wrote {out}: figures over {page.rollouts:,} rollouts, and {page.shown:,} of them in full."))
+    rollouts = counted(page.rollouts, "rollout")
+    print(printable(f"Wrote {out}: figures over {rollouts}, and {page.shown:,} of them in full."))

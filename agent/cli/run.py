@@ -15,6 +15,7 @@ from workings.cli.scale import Scale
 from workings.cli.terminal import UNSCORED_STATUS, plain
 from workings.common.blocking import run_command
 from workings.common.flags import flags
+from workings.common.plurals import counted
 from workings.environments.workspace.columns import has_tests
 from workings.runs.generation.batch import Batch, OpenBatch, open_batch
 from workings.runs.reporting.report import figures
@@ -102,4 +103,4 @@ def _opening(opened: OpenBatch) -> str:
     tools = tools_used(manifest.tool_facts)
     agent = f"Harness: {harness}" if (harness := manifest.fixed.get("harness")) else f"Tools: {tools}"
     done = f", of which {progress.resumed:,} are done already" if progress.resumed else ""
-    return f"{progress.total:,} rollouts{done}. Model: {manifest.policy.model}. {agent}."
+    return f"{counted(progress.total, 'rollout')}{done}. Model: {manifest.policy.model}. {agent}."

@@ -88,7 +88,7 @@ def _replies(task: Task, column: str) -> list[Reply]:
             return [reply for calls in cell for reply in (*_turns(calls), _CLOSING)][:-1]
         return list(_turns(cell))
     except UsageError as error:
-        raise UsageError(f"The column {column} of the task {task.id} is no path: {error}") from error
+        raise UsageError(f"The column {column} of the task {task.id} cannot be used with --paths: {error}") from error
 
 
 def _turns(entries: list[object]) -> Iterator[Reply]:

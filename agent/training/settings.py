@@ -20,9 +20,11 @@ class Training:
     full: bool = False
     """Train all the weights, and not a LoRA adapter."""
     lora_rank: int = 16
+    """The rank of the LoRA adapter. A higher one can learn more, and takes more memory."""
     learning_rate: float | None = None
     """By default it follows from the method, and from --full."""
     epochs: float = 1.0
+    """How many times to go through the data."""
     steps: int | None = None
     """Updates to make, in place of --epochs."""
     batch_size: int | None = None
@@ -30,7 +32,7 @@ class Training:
     micro_batch_size: int | None = None
     """The most examples in one forward pass. By default, as many as --pass-tokens allows."""
     pass_tokens: int | None = None
-    """Bounds memory: the tokens of a forward pass beyond its largest example. By default, fewer for a larger model."""
+    """Lower it if memory runs out. A forward pass holds its longest example and at most this many more tokens."""
     max_length: int | None = None
     """Longer sequences are left out and counted, never cut. By default the model's context."""
     tool_format: str | None = None
@@ -42,6 +44,7 @@ class Training:
     dtype: Literal["float32", "bfloat16"] | None = None
     """The arithmetic. By default float32 on a CPU, and bfloat16 on a GPU. What is trained stays in float32."""
     seed: int = 0
+    """Fixes the order of the data, the adapter's first weights and the sampling."""
     save_every: int = 25
     """Updates between the checkpoints that a stopped job resumes from."""
     track: Literal["tensorboard", "wandb"] | None = None
@@ -67,7 +70,7 @@ class Online:
     replace_flat: int = 0
     """How many times a group whose rewards are all equal may be replaced by a group of another task."""
     part_way: bool = False
-    """Start a group whose rollouts all fail from a step of an earlier right rollout of its task."""
+    """If all of a task's rollouts fail, sample it again from the middle of an earlier right rollout."""
     paths: tuple[str, ...] = ()
     """More known good paths to start from: a teacher's run, or a column of reference calls. It implies --part-way."""
     rewrite_history: bool = False

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from workings.common.plurals import counted
+
 Figures = Mapping[str, Any]
 
 
@@ -79,7 +81,7 @@ def _cut_off(run: Figures) -> str:
 
 def labels_found(labels: Figures) -> str:
     return (
-        f"{labels['rollouts']:,} rollouts labelled, {labels['with_error']:,} with a bad step. "
+        f"{counted(labels['rollouts'], 'rollout')} labelled, {labels['with_error']:,} with a bad step. "
         f"Steps: {labels['good']:,} good and {labels['bad']:,} bad; "
         f"{labels['measured']:,} measured and {labels['inferred']:,} inferred"
     )
@@ -114,7 +116,7 @@ _ROWS: dict[str, Callable[[Figures], str]] = {
     "Call syntax": lambda run: _TAUGHT.get(run["tool_format"], "") if run["tools"] else "",
     "Strategy": lambda run: "" if run["harness"] else run["strategy"],
     "Harness": lambda run: run["harness"] or "",
-    "Rollouts": lambda run: f"{run['rollouts']:,}, from {run['tasks']:,} tasks",
+    "Rollouts": lambda run: f"{run['rollouts']:,}, from {counted(run['tasks'], 'task')}",
     "Not shared": lambda run: _counts({"tasks that another of these runs lacks": run.get("unshared_tasks", 0)}),
     "Not run": lambda run: _counts({"rollouts": run["not_run"]}),
     "Accuracy": _accuracy,
@@ -122,7 +124,8 @@ _ROWS: dict[str, Callable[[Figures], str]] = {
     "Training": _training,
     "Mixed groups": lambda run: f"{run['mixed_groups']:,}" if run["samples"] > 1 else "",
     "Tool-call rate": lambda run: (
-        f"{percent(run['tool_call_rate'])} of rollouts ({run['calls']:,} calls, {run['tool_errors']:,} errors)"
+        f"{percent(run['tool_call_rate'])} of rollouts "
+        f"({counted(run['calls'], 'call')}, {counted(run['tool_errors'], 'error')})"
     ),
     "Tokens": _tokens,
     "Thinking": lambda run: _counts({f"of {run['output_tokens']:,} output tokens": run["reasoning_tokens"]}),
