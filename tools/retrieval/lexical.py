@@ -60,26 +60,32 @@ class Bm25Index:
 
     def scores(self, query: str) -> Scores:
         """A score for each text: 0 where it shares no term with the query."""
-        terms = self._bm25.get_tokens_ids(query_terms(query))
-        scores: Scores = self._bm25.get_scores_from_ids(sorted(set(terms)) if self._distinct else terms)
+        found = self._bm25.get_tokens_ids(query_terms(query))
+        terms = sorted(set(found)) if self._distinct else found
+        matrix = self._bm25.scores
+        scores, starts = np.zeros(matrix["num_docs"], np.float32), matrix["indptr"].item
+        # As `get_scores_from_ids`, whose one pass for each term is most of a query on a small index.
+        if parts := [slice(starts(term), starts(term + 1)) for term in terms]:
+            rows, weights = (np.concatenate([matrix[name][part] for part in parts]) for name in ("indices", "data"))
+            np.add.at(scores, rows, weights)
         return scores
 
     def likeness(self, rows: Rows) -> Scores:
         """The cosine between the key terms of each pair of these texts, with 0 for a text and itself."""
-        keys = self._key_terms.take(rows, axis=0).ravel()
-        order = keys["term"].argsort()
-        terms = keys["term"][order]
+        keys = self._key_terms.take(rows, axis=0)
+        terms = keys["term"].astype(np.intp)
+        # Each term is renamed to one of its places among the keys. The last entry of the table is for the term -1.
+        table = np.empty(len(self._bm25.vocab_dict) + 1, np.int32)
+        table[terms] = np.arange(terms.size, dtype=np.int32).reshape(terms.shape)
+        names = table[terms].astype(np.intp)
         # Only a term that two texts share matters. Each of those gets a column, and the rest go to column 0.
-        again = terms[1:] == terms[:-1]
-        shared = np.zeros(len(terms), bool)
-        shared[1:] = again
-        first = ~shared
-        shared[:-1] |= again
-        columns = (first & shared).cumsum()
+        shared = np.bincount(names.ravel()) > 1
+        columns = shared.cumsum()
         vectors = np.zeros((len(rows), columns[-1] + 1), np.float32)
-        vectors[order // _KEY_TERMS, columns * shared] = keys["weight"][order] * shared
-        # Not `@`: on a busy machine, waking BLAS's threads takes many times longer than the whole query.
-        cosines: Scores = np.einsum("ik,jk->ij", vectors, vectors)
+        vectors[np.arange(len(rows))[:, None], (columns * shared)[names]] = keys["weight"]
+        vectors[:, 0] = 0
+        # Row by row: one product of matrices would wake BLAS's threads, which can take longer than the whole query.
+        cosines: Scores = (vectors[:, None] @ vectors.T)[:, 0]
         np.fill_diagonal(cosines, 0)
         return cosines
 
