@@ -87,8 +87,7 @@ class PythonTool(StatefulTool):
         with sandbox_errors():
             interpreter = await (await self.sandbox.get()).interpreter(seed, self.limits)
             try:
-                for name, data in self.files.items():
-                    await interpreter.put(name, data)
+                await interpreter.put_all(self.files)
             except BaseException as error:
                 await interpreter.close()
                 if isinstance(error, OSError):

@@ -26,8 +26,7 @@ class FolderShell(Shell):
     async def open(cls, interpreter: Interpreter, files: Mapping[str, bytes]) -> Self:
         """Take over an interpreter, and give it these files to start with."""
         try:
-            for name, data in files.items():
-                await interpreter.put(name, data)
+            await interpreter.put_all(files)
         except BaseException:
             await interpreter.close()
             raise
@@ -51,6 +50,9 @@ class FolderShell(Shell):
 
     async def write(self, path: str, data: bytes) -> None:
         await self.interpreter.put(_name(path), data)
+
+    async def write_all(self, files: Mapping[str, bytes]) -> None:
+        await self.interpreter.put_all({_name(path): data for path, data in files.items()})
 
     async def fork(self) -> Shell | None:
         try:

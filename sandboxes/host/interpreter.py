@@ -8,7 +8,7 @@ import asyncio
 import base64
 import itertools
 import math
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import Self
@@ -23,7 +23,7 @@ MAX_CODE_CHARS = 32 * MB
 
 _keys = itertools.count()
 
-_BATCH = 32
+_Files = dict[str, bytes]
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,12 +32,6 @@ class _Cell:
     seconds: float
     result: Result | None
     """None if it was interrupted, at a point that no replay could find again."""
-
-
-@dataclass(frozen=True, slots=True)
-class _File:
-    name: str
-    data: bytes
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +53,7 @@ class Interpreter:
         self.limits = limits
         self._connect = connect
         self._handle: _Handle | None = None
-        self._history: list[_Cell | _File] = []
+        self._history: list[_Cell | _Files] = []
         self._turn = asyncio.Lock()
         self._rebuildable = True
         self._closed = False
@@ -120,28 +114,17 @@ class Interpreter:
 
     async def put(self, name: str, data: bytes | str) -> None:
         """Write a file in the working folder. Raises `OSError` if it cannot be written or does not fit."""
-        file = _File(_relative(name), data.encode() if isinstance(data, str) else bytes(data))
-        if len(file.data) > self.limits.disk_mb * MB:
-            raise OSError(f"{name}: it would pass the disk limit of {self.limits.disk_mb} MB")
-        async with self._turn:
-            await _write(file, self._request)
-            self._history.append(file)
+        await self.put_all({name: data.encode() if isinstance(data, str) else bytes(data)})
 
     async def put_all(self, files: Mapping[str, bytes]) -> None:
         """As `put` for each. The folder is measured after every request, so small files travel together."""
-        small = [_File(_relative(name), data) for name, data in files.items() if len(data) <= CHUNK_BYTES // _BATCH]
-        for start in range(0, len(small), _BATCH):
-            batch = small[start : start + _BATCH]
-            more = {file.name: base64.b64encode(file.data).decode() for file in batch}
-            name, data = more.popitem()
+        for name, data in files.items():
+            if len(data) > self.limits.disk_mb * MB:
+                raise OSError(f"{name}: it would pass the disk limit of {self.limits.disk_mb} MB")
+        for batch in _batches({_relative(name): data for name, data in files.items()}):
             async with self._turn:
-                _or_os_error(
-                    await self._request("put", name=name, offset=0, data=data, more=more), f"{name} and others"
-                )
-                self._history += batch
-        for name, contents in files.items():
-            if len(contents) > CHUNK_BYTES // _BATCH:
-                await self.put(name, contents)
+                await _write(batch, self._request)
+                self._history.append(batch)
 
     async def get(self, name: str) -> bytes:
         """Read a file of the working folder. Raises `OSError` if it cannot be read."""
@@ -239,7 +222,7 @@ class Interpreter:
             return self._check(await handle.send(op, **fields))
 
         for event in self._history:
-            if isinstance(event, _File):
+            if isinstance(event, dict):
                 try:
                     await _write(event, request)
                 except OSError as error:
@@ -280,10 +263,27 @@ async def start(*interpreters: Interpreter) -> list[_Handle]:
     return handles
 
 
-async def _write(file: _File, request: Callable[..., Awaitable[Message]]) -> None:
-    for offset in range(0, len(file.data) or 1, CHUNK_BYTES):
-        data = base64.b64encode(file.data[offset : offset + CHUNK_BYTES]).decode()
-        _or_os_error(await request("put", name=file.name, offset=offset, data=data), file.name)
+def _batches(files: _Files) -> Iterator[_Files]:
+    """As many as fit in one chunk, or else a larger file by itself."""
+    batch: _Files = {}
+    room = CHUNK_BYTES
+    for name, data in files.items():
+        if batch and len(name) + len(data) > room:
+            yield batch
+            batch, room = {}, CHUNK_BYTES
+        batch[name] = data
+        room -= len(name) + len(data)
+    if batch:
+        yield batch
+
+
+async def _write(batch: _Files, request: Callable[..., Awaitable[Message]]) -> None:
+    (name, data), *others = batch.items()
+    more = {other: base64.b64encode(contents).decode() for other, contents in others}
+    for offset in range(0, len(data) or 1, CHUNK_BYTES):
+        chunk = base64.b64encode(data[offset : offset + CHUNK_BYTES]).decode()
+        reply = await request("put", name=name, offset=offset, data=chunk, more=more)
+        _or_os_error(reply, f"{name} and others" if more else name)
 
 
 def _or_os_error(reply: Message, name: str) -> Message:

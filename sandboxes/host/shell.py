@@ -97,9 +97,19 @@ class Shell(ABC):
     async def close(self) -> None:
         """Kill its processes and remove its files. Its forks live on."""
 
+    async def write_all(self, files: Mapping[str, bytes]) -> None:
+        for path, data in files.items():
+            await self.write(path, data)
+
     async def make_executable(self, paths: list[str]) -> None:
-        for start in range(0, len(paths), 200):
-            await self.run(f"chmod +x -- {shlex.join(paths[start : start + 200])}", variables={})
+        await self.run_on("chmod +x", paths)
+
+    async def run_on(self, program: str, paths: list[str]) -> None:
+        """Give a program these paths, as many at a time as a command can hold."""
+        longest = max((len(shlex.quote(path).encode(errors="replace")) for path in paths), default=0)
+        batch = max(1, MAX_COMMAND_BYTES // 2 // (longest + 1))
+        for start in range(0, len(paths), batch):
+            await self.run(f"{program} -- {shlex.join(paths[start : start + batch])}", variables={})
 
     async def __aenter__(self) -> Self:
         return self

@@ -1,6 +1,7 @@
 import asyncio
 import os
 import uuid
+import zlib
 
 import pytest
 
@@ -137,6 +138,15 @@ async def test_files_go_in_and_come_out(python):
     await python.run("open('empty', 'w'); open('.hidden', 'w'); open('copy', 'w').write(open('é.txt').read())")
     assert await python.files() == {"copy": 4, "data/large.bin": len(large), "empty": 0, "é.txt": 4}
     assert [await python.get(name) for name in ("data/large.bin", "copy", "empty")] == [large, b"text", b""]
+
+
+async def test_many_files_go_in_together_and_again_in_a_replay(python):
+    files = {f"folder{n % 3}/{n}": bytes([n]) * (20_000 * (n % 4) if n != 50 else 2_500_000) for n in range(100)}
+    await python.put_all(files)
+    await python.run("import mmap; shared = mmap.mmap(-1, 1)")  # A fork would share it, so this forces a replay.
+    async with await python.fork() as fork:
+        for each in (python, fork):
+            assert await each.checksums() == {name: zlib.crc32(data) for name, data in files.items()}
 
 
 @pytest.mark.parametrize("name", ["missing", "pipe", "folder", "../x", "/x", ""])

@@ -80,8 +80,7 @@ class FolderPlan(WorkspacePlan):
         await _put(shell, self._solution, "")
 
     async def test(self, copy: Shell) -> TestRun:
-        for name in self._tests:  # The agent may have left a link or a folder of that name.
-            await copy.run(f"rm -rf -- {shlex.quote(name)}", variables={})
+        await copy.run_on("rm -rf", list(self._tests))  # The agent may have left a link or a folder of such a name.
         await _put(copy, self._tests, "")
         result = await copy.run(self._command, timeout=self._seconds, variables={})
         return TestRun(float(result.status == 0), result.text)
@@ -178,8 +177,7 @@ async def _reward(copy: Shell, result: CommandResult) -> float | None:
 
 
 async def _put(shell: Shell, files: Mapping[str, File], folder: str) -> None:
-    for name, file in files.items():
-        await shell.write(posixpath.join(folder, name), file.data)
+    await shell.write_all({posixpath.join(folder, name): file.data for name, file in files.items()})
     await shell.make_executable([posixpath.join(folder, name) for name, file in files.items() if file.executable])
 
 
