@@ -146,6 +146,12 @@ class OverlayRoot(Root):
         self._running.callback(os.close, self._shell)
         self._running.callback(self._backend.memory.forget, self)
 
+    def looks_idle(self) -> bool:
+        with suppress(OSError):
+            processes, shared = (os.listdir(f"/proc/{self._pid}/root/{name}") for name in ("proc", "dev/shm"))
+            return list(filter(str.isdigit, processes)) == ["1"] and not shared
+        return False
+
     def watch(self, running: bool) -> None:
         if self.stream:
             self._backend.memory.watch(self, self._pid, running)

@@ -75,25 +75,31 @@ class ContainerRoot(Root):
     async def snapshot(self, *, with_changes: bool) -> Snapshot | None:
         if self._container is None:
             return self.base
-        changes = await asyncio.to_thread(self._own_changes) if with_changes else {}  # It walks the whole image.
-        try:
-            image = await asyncio.to_thread(self._container.commit)
+        try:  # Nothing is running, so it need not be paused.
+            image = await asyncio.to_thread(self._client.api.commit, self._container.id, pause=False)
         except APIError as error:
             if "max depth" in str(error):
                 raise TooDeep from error
             raise
-        older, self._latest = self._latest, Snapshot(image.id, held(self.base), changes)
+        # The engine walks the whole image for this, which takes longer than all the rest. The fork can start meanwhile.
+        changes = asyncio.create_task(asyncio.to_thread(self._own_changes)) if with_changes else None
+        older, self._latest = self._latest, Snapshot(image["Id"], held(self.base), changes)
         await self.release(older)
         return self._latest
+
+    async def wait_for_snapshot(self) -> None:
+        if self._latest and self._latest.changes:
+            await asyncio.wait([self._latest.changes])
 
     async def changes(self) -> Changes:
         found = await asyncio.to_thread(self._own_changes) if self._container else {}
         for snapshot in self.base.chain() if self.base else ():
-            found |= snapshot.changes
+            found |= await asyncio.shield(snapshot.changes) if snapshot.changes else {}
         return found
 
     async def remove(self) -> None:
         self._hang_up()
+        await self.wait_for_snapshot()
         if self._container:
             with suppress(NotFound):
                 await asyncio.to_thread(self._container.remove, force=True, v=True)

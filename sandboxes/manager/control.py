@@ -37,6 +37,7 @@ class Controller:
         """The output, and the exit status or else what the script was stopped for."""
         output, self._used = CappedOutput(max_bytes), True
         stopping = self._stopping = asyncio.get_running_loop().create_future()
+        await self.root.wait_for_snapshot()
         try:
             await self._start()
         except Broken as error:
@@ -80,7 +81,7 @@ class Controller:
     async def _is_idle(self) -> bool:
         for pause in (0, 0.05):  # A process that was killed takes a moment to go.
             await asyncio.sleep(pause)
-            if (await self.run(_IS_IDLE, REPLIES, _OWN_SECONDS, 100))["status"] == 0:
+            if self.root.looks_idle() or (await self.run(_IS_IDLE, REPLIES, _OWN_SECONDS, 100))["status"] == 0:
                 return True
         return False
 

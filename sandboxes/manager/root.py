@@ -3,7 +3,7 @@
 import asyncio
 import socket
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib.resources import files
 
 from workings.sandboxes.limits import MB, Limits
@@ -43,7 +43,7 @@ class Snapshot:
 
     name: str
     parent: "Snapshot | None"
-    changes: Changes = field(default_factory=dict)
+    changes: "asyncio.Task[Changes] | None" = None
     users: int = 1
 
     def chain(self) -> list["Snapshot"]:
@@ -100,6 +100,13 @@ class Root(ABC):
 
     @abstractmethod
     def _remove_snapshot(self, name: str) -> None: ...
+
+    async def wait_for_snapshot(self) -> None:  # noqa: B027 - only one back end needs it
+        """Wait until the files may change again."""
+
+    def looks_idle(self) -> bool:
+        """Whether it can be seen from outside that only the control shell runs, and that shared memory is empty."""
+        return False
 
     def started(self) -> None:  # noqa: B027 - only one back end needs it
         """The control shell has given its first answer."""
