@@ -32,12 +32,7 @@ build/peers/.ready: pyproject.toml benchmarks/peers.txt
 	touch $@
 
 bench: .venv/.dev build/peers/.ready
-	build/peers/bin/python -m benchmarks.sandbox
-	$(BIN)/python -m benchmarks.workspaces
-	$(BIN)/python -m benchmarks.loop --peers build/peers/bin/python
-	for name in adapters commands environments turns harness maths code_rewards retrieval batch exports viewer embedded search; do \
-		$(BIN)/python -m benchmarks.$$name || exit; \
-	done
+	$(BIN)/python -m benchmarks build/peers/bin/python
 
 check: lint types layers
 

@@ -180,7 +180,7 @@ def our_slots(folder: Path, episodes: int) -> tuple[float, float]:
 
 
 def slots(folder: Path, full: bool) -> None:
-    episodes = 2048 if full else 768
+    episodes = 2048 if full else 512
     ours, busy = our_slots(folder, episodes)
     rows = [["workings run", f"{ours:.1f}", f"{busy:.1%}", ""]]
     for batch in (SLOTS, 4 * SLOTS) if full else (SLOTS,):
