@@ -19,7 +19,7 @@ SMALL = rf"(?:(?:{'|'.join(_TENS)})(?:[- ](?:{'|'.join(_ONES[1:])}))?|{'|'.join(
 # Elsewhere, as in "the two numbers" or "one of them", such a word is seldom what is being counted.
 _ASSERTED = re.compile(
     r"(\A|\b(?:is|are|was|were|has|have|only|exactly|negative|minus) )"
-    rf"((?>{SMALL})(?: (?:{'|'.join(SCALES)})\b(?:(?: and)? {SMALL})?){{0,8}}+)"
+    rf"((?>{SMALL})(?>(?: (?:{'|'.join(SCALES)})\b(?:(?: and)? {SMALL})?){{0,8}}))"
     rf"(?!-| (?:of|that|who|can|must|is|way|point|(?:quarter|{'|'.join(PARTS)})s?)\b)",
     re.I | re.A,
 )

@@ -49,7 +49,7 @@ _OUTRIGHT = (
     r"|(?:I )?(?:change|correct|revise) (?:that|it|my answer) to|not \S{1,20}(?:,| but)"
     r"|the (?:correct|right|actual|real) (?:value|result|total|number|one|option|choice) is)"
 )
-_WORD = r"(?:[^\s.,;!?*()<]|[.,](?=\w)|\([^()\n]{1,30}\)){1,60}+"
+_WORD = r"(?>(?:[^\s.,;!?*()<]|[.,](?=\w)|\([^()\n]{1,30}\)){1,60})"
 _CORRECTION = re.compile(
     rf"{_CLAUSE}(?i:(?:{_INTERJECTION}{_PAUSE}){{1,4}}(?:{_IT_IS} )?|{_OUTRIGHT} )\*?\*?"
     rf"(?=(?P<new>{_WORD}(?: {_WORD}){{0,8}}?)[*)]{{0,3}}(?: is (?:correct|right|the answer)| instead)?"

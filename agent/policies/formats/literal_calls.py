@@ -7,7 +7,7 @@ from typing import Any
 from workings.policies.formats.base import Call, Malformed, MarkedFormat, Tools, to_json
 from workings.policies.formats.values import ContentParser, as_arguments
 
-_STRING = r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+\""""
+_STRING = r"""'(?>(?:[^'\\]++|\\.)*)'|"(?>(?:[^"\\]++|\\.)*)\""""
 _QUOTE = '<|"|>'
 _QUOTED = r'<\|"\|>.*?<\|"\|>'
 
@@ -23,7 +23,7 @@ class PythonCalls(MarkedFormat):
         self.usage = "Write calls as: " + self.write([Call("TOOL", {"PARAMETER": "VALUE"})], ())
         self.marker = re.compile(re.escape(opener))
         # The closing mark is data inside a string.
-        self._body = re.compile(rf"""((?:{_STRING}|[^'"<]++)*+){re.escape(closer)}""", re.DOTALL)
+        self._body = re.compile(rf"""((?>(?:{_STRING}|[^'"<]++)*)){re.escape(closer)}""", re.DOTALL)
 
     def openers(self, tools: Tools) -> tuple[str, ...]:
         return (self._opener,)
@@ -52,11 +52,11 @@ class Gemma4(MarkedFormat):
     marker = re.compile(r"<\|tool_call>")
     closer = "<tool_call|>"
     _call = re.compile(
-        rf"\s*+call:(?P<name>[^\s{{<]++)(?P<arguments>(?:(?>{_QUOTED})|[^<]++)*+)<tool_call\|>", re.DOTALL
+        rf"\s*+call:(?P<name>[^\s{{<]++)(?P<arguments>(?>(?:(?>{_QUOTED})|[^<]++)*))<tool_call\|>", re.DOTALL
     )
     _parser = ContentParser("json", string_delims=[[_QUOTE, _QUOTE]])
     # transformers would quote only those keys that are one word.
-    _strings_and_keys = re.compile(rf'{_QUOTED}|"(?:[^"\\]++|\\.)*+"|(?<=[{{,])\s*+([^{{}}\[\],:"<]++):', re.DOTALL)
+    _strings_and_keys = re.compile(rf'{_QUOTED}|"(?>(?:[^"\\]++|\\.)*)"|(?<=[{{,])\s*+([^{{}}\[\],:"<]++):', re.DOTALL)
 
     def openers(self, tools: Tools) -> tuple[str, ...]:
         return ("<|tool_call>",)

@@ -27,7 +27,7 @@ _ASKED = re.compile(
     r"\b(?i:simplify|evaluate|compute|calculate|expand|factor|express|find|what is|value of|denominator(?: of)?)"
     rf"(?: the (?:following )?expression)?:?\s+({MATHS_SPAN}|[\d(][-+*/^×\d(). ]{{2,200}}(?=\?|\Z))"
 )
-_FORMULA = re.compile(rf"{MATHS_SPAN}|(?<!\S)(?:[\d(^]|[a-z](?![a-z]))(?:[-+*/^=\d() ]|\.\d|[a-z](?![a-z]))*+")
+_FORMULA = re.compile(rf"{MATHS_SPAN}|(?<!\S)(?:[\d(^]|[a-z](?![a-z]))(?>(?:[-+*/^=\d() ]|\.\d|[a-z](?![a-z]))*)")
 _MAX_QUOTED = 100
 _BASE = re.compile(r"-?\d[\dA-Fa-f.]*_\{?\d+\}?")
 """A numeral with its base, which algebra would drop."""

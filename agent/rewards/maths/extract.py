@@ -29,12 +29,12 @@ _PROSE_WORD = re.compile(
 _TEXT_GROUP = re.compile(r"\\(?:text\w*|mbox|mathrm|begin|end|operatorname)\s*\{[^{}]*\}")
 _ATOM = (
     r"(?:\\?[$€£¥₹])?(?:\d|\.\d|[√π½¼¾]|\\[a-z]+|sqrt(?=\())"
-    r"(?:[\w^√π°%{}\\²³½¼¾]|/(?=[\w\\(√])|[.,:](?=\d)|(?<=\de)-|\([^()\s]*\))*+"
+    r"(?>(?:[\w^√π°%{}\\²³½¼¾]|/(?=[\w\\(√])|[.,:](?=\d)|(?<=\de)-|\([^()\s]*\))*)"
 )
 _VALUE = re.compile(
     rf"{MATHS_SPAN}|[(\[][-−\d./ ]+(?:,[-−\d./ ]+)+[)\]]"
     rf"|(?<![\w.^])(?!\d+(?:st|nd|rd|th)\b)(?:[-−–±]|(?i:minus|negative) )?(?:\$[-−])?{_ATOM}"
-    rf"(?: ?[-–+*/×x÷=^] ?[-−]?{_ATOM}| \d+/\d+|(?<=\d) \d{{3}}\b)*+(?: (?:{'|'.join(SCALES)})\b)?"
+    rf"(?>(?: ?[-–+*/×x÷=^] ?[-−]?{_ATOM}| \d+/\d+|(?<=\d) \d{{3}}\b)*)(?: (?:{'|'.join(SCALES)})\b)?"
 )
 _JOINER = re.compile(
     r"(?:[A-Za-z]+ ?){0,2}?[ ,(]*\b(?:or|to)\b(?: (?:maybe|perhaps|possibly|even))? *(?:\w ?= ?)?"

@@ -27,7 +27,7 @@ _SET_BUILDER = re.compile(rf"{_VARIABLE.pattern} ?(?:\\in ?\\mathbb\{{R\}} ?)?(?
 _PLUS_MINUS = re.compile(r"\\(pm|mp)(?![a-z])")
 _ROUGHLY = re.compile(r"\A(?:\\text\{ ?)?(?:approximately|about|exactly) ?\}? ?")
 _ARITHMETIC = r"(?:[-+*/^{}\d. ]|\\(?:frac|sqrt|cdot)\b)"
-_UNSOLVED = re.compile(rf"(?![a-z]\Z){_ARITHMETIC}*+([a-z])(?:{_ARITHMETIC}|\1)*+")
+_UNSOLVED = re.compile(rf"(?![a-z]\Z)(?>{_ARITHMETIC}*)([a-z])(?>(?:{_ARITHMETIC}|\1)*)")
 """Arithmetic on one unknown, such as `2x` or `x^2`."""
 _INFINITY = r"\infty"
 

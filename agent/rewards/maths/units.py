@@ -37,7 +37,7 @@ _UNIT = re.compile(
     rf"|(?<=[\d}})] )(?:[A-Za-z]{{3,}}|[ckm]m|[km]g|m[lL]|ft|lb|oz|hr|sq|in|[AP]M|[ap]\.?m"
     rf"|[mgL](?=\Z|/[a-z])|m(?=\^\{{[23]\}}\Z))"
     r"|(?<=\d )[kM]?(?:[NJWV]|Pa|Hz)\Z|(?<=\d) ?[\u0400-\u04ff\u3040-\ud7a3]+)"
-    rf"(?:\\text\{{[^{{}}\d]*\}}|\^\{{-?\d\}}|\\cdot|[A-Za-z /.()-]){{0,60}}+\Z"
+    rf"(?>(?:\\text\{{[^{{}}\d]*\}}|\^\{{-?\d\}}|\\cdot|[A-Za-z /.()-]){{0,60}})\Z"
 )
 _CAPITAL_M = re.compile(r"m?M|M(?:[MJNVWg]|Pa|Hz|eV)")
 """Million, mega or molar, which in lower case would be metres or milli."""

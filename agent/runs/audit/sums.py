@@ -8,7 +8,7 @@ from workings.rewards.maths.latex import normalise
 from workings.rewards.maths.numbers import TooLarge, evaluate, plain_numerals
 
 _ARITHMETIC = r"(?:[\d()+*/^{} -]|[.,](?=\d)|\\(?:cdot|div|frac)(?![a-z]))"
-_SIDE = re.compile(rf"{_ARITHMETIC}++")
+_SIDE = re.compile(rf"(?>{_ARITHMETIC}+)")
 _NUMBER = re.compile(r"-?\d*\.?\d+")
 _OPERATION = re.compile(r"[\d)}] ?(?:[-+*/^]|\\cdot|\\div)|\\frac")
 _TIMES = re.compile(r"(?<=[\d)]) [xX] (?=[\d($])|(?<=\d)x(?=\d)")
