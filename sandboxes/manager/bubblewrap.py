@@ -98,6 +98,7 @@ class OverlayRoot(Root):
         self._shell: int | None = None
         self._running = ExitStack()
         """What lasts as long as the control shell."""
+        self._removals: list[asyncio.Future[None]] = []
 
     def child(self, settings: RootSettings, base: Snapshot | None) -> Root:
         return OverlayRoot(self._backend, self._image, settings, base)
@@ -108,7 +109,7 @@ class OverlayRoot(Root):
     async def start(self) -> None:
         mounts, running = self._backend.mounts, self._running
         self._upper = self._upper or mounts.new_folder()
-        running.callback(folders.remove, work := mounts.new_folder())
+        running.callback(self._discard, work := mounts.new_folder())
         root = mounts.mount([*self._own_layers(), self._backend.top_layer, *self._image], self._upper, work)
         self._staged = running.enter_context(ExitStack())
         self._staged.callback(mounts.unmount, root)
@@ -194,8 +195,12 @@ class OverlayRoot(Root):
     async def remove(self) -> None:
         await self.stop()
         if self._upper:
-            await asyncio.to_thread(folders.remove, self._upper)
-        await self.release(self.base)
+            self._discard(self._upper)
+        await asyncio.gather(*self._removals, self.release(self.base))
+
+    def _discard(self, folder: str) -> None:
+        """Removing a folder can wait for the disk, which would hold up a fork and every other workspace."""
+        self._removals.append(asyncio.get_running_loop().run_in_executor(None, folders.remove, folder))
 
     def _remove_snapshot(self, name: str) -> None:
         folders.remove(name)
