@@ -16,6 +16,7 @@ from workings.cli.terminal import UNSCORED_STATUS, plain
 from workings.common.blocking import run_command
 from workings.common.flags import flags
 from workings.common.plurals import counted
+from workings.environments.adapters.names import ADAPTERS
 from workings.environments.workspace.columns import has_tests
 from workings.runs.generation.batch import Batch, OpenBatch, open_batch
 from workings.runs.reporting.report import figures
@@ -27,10 +28,15 @@ from workings.task import Key
 
 run = App(name="run", config=from_environment_and_file)
 
+_TASKS_HELP = (
+    "A JSONL, JSON, CSV, TSV or Parquet file, a Hugging Face data set, or a folder of Harbor tasks. With the matching "
+    f"`--env`, it can also be {' or '.join(f'`{name}:{each.choice}`' for name, each in ADAPTERS.items())}."
+)
+
 
 @run.default
 def generate(
-    tasks: str,
+    tasks: Annotated[str, Parameter(help=_TASKS_HELP)],
     *,
     out: Annotated[Path, Parameter(alias="-o")],
     samples: Annotated[int, Parameter(alias="-n")] = 1,
@@ -54,8 +60,6 @@ def generate(
     and 2 after an error.
 
     Args:
-        tasks: A JSONL, JSON, CSV, TSV or Parquet file, a Hugging Face data set, or a folder of Harbor tasks. With the
-            matching `--env`, it can also be `bfcl:CATEGORY` or `reasoning-gym:GENERATOR`.
         out: The folder to save the run in.
         samples: How many rollouts to sample for each task.
         limit: Use only this many tasks, from the start of the file.

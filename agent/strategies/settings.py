@@ -5,8 +5,9 @@ from dataclasses import fields
 from functools import partial
 from inspect import isabstract
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
+from cyclopts import Parameter
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
 from workings.common.loading import load
@@ -32,15 +33,18 @@ STRATEGIES: dict[str, type[Strategy]] = {
     "mcts": MCTS,
 }
 
+_STRATEGY_HELP = (
+    f"How to answer each question: `{'`, `'.join(STRATEGIES)}`, or your own as `file.py:Class`. "
+    "`react` is one attempt with tools."
+)
+
 Verify = Callable[[Trajectory], Awaitable[float | None]]
 
 
 class StrategySettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    strategy: str = "react"
-    """How to answer each question. `react` is one attempt with tools. The others are `direct`, `cot`, `least-to-most`,
-    `self-consistency`, `best-of-n`, `beam`, `tree-of-thoughts`, `mcts`, and your own as `file.py:Class`."""
+    strategy: Annotated[str, Parameter(help=_STRATEGY_HELP)] = "react"
     scorer: str | None = None
     """What rates the paths of a search: `judge` (the model itself, and the default), a reward model's name or folder,
     `file.py:name`, or `verifier`, which uses the answer key and is only for collecting data."""

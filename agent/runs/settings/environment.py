@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import msgspec
+from cyclopts import Parameter
 
 from workings.common.flags import Switch, flags
 from workings.common.loading import load
-from workings.environments.adapters.names import adapter_named
+from workings.environments.adapters.names import ADAPTERS, adapter_named
 from workings.environments.base import Environment
 from workings.environments.objects import as_environment
 from workings.environments.user import SimulatedUser
@@ -20,13 +21,16 @@ from workings.sandboxes.limits import Limits
 from workings.tools.interpreter import sandbox_errors
 from workings.tools.toolbox import Toolbox
 
+_ENV_HELP = (
+    "The environment, as `file.py:Class`. Its public methods are the tools, and its `get_reward` gives the reward. "
+    f"This can also be `workspace`, `{'`, `'.join(ADAPTERS)}`, or the address of an OpenEnv server."
+)
+
 
 @flags("Environment")
 @dataclass(frozen=True, kw_only=True)
 class EnvironmentSettings:
-    env: str | None = None
-    """The environment, as `file.py:Class`. Its public methods are the tools, and its `get_reward` gives the reward.
-    This can also be `workspace`, `bfcl`, `reasoning-gym`, or the address of an OpenEnv server."""
+    env: Annotated[str | None, Parameter(help=_ENV_HELP)] = None
     env_sandbox: Switch = False
     """Run that class in the sandbox. Use this if it keeps state in module globals, or evaluates the model's text."""
     env_columns: str | None = None
