@@ -12,6 +12,8 @@ from workings.turn import Message, Turn
 
 
 class Node(msgspec.Struct, omit_defaults=True):
+    """The fields of `Step` under the same names, less its origin, and with the parent as an id."""
+
     id: str
     parent: str | None = None
     inputs: tuple[Message, ...] = ()
@@ -56,7 +58,9 @@ def steps_from(
             origin = Origin(offered, root.seed, root.group, root.world_seed, root.harness)
         else:
             origin = parent.origin
-        steps[node.id] = Step(node.id, parent, origin, *msgspec.structs.astuple(node)[2:])
+        fields = msgspec.structs.asdict(node)
+        fields.update(parent=parent, origin=origin)
+        steps[node.id] = Step(**fields)
     return steps
 
 
@@ -66,10 +70,10 @@ def _root(origin: Origin, known: tuple[ToolSpec, ...] | None) -> StoredRoot:
 
 
 def node_of(step: Step) -> Node:
-    turn = step.turn
+    node = Node(**{name: getattr(step, name) for name in Node.__struct_fields__})
+    node.parent = step.parent.id if step.parent else None
+    node.model_seconds, node.tool_seconds = round(step.model_seconds, 4), round(step.tool_seconds, 4)
     # JSON has no NaN or infinity, and such logprobs are as useless as none.
-    if turn and turn.tokens and not math.isfinite(sum(turn.tokens.logprobs or ())):
-        turn = replace(turn, tokens=replace(turn.tokens, logprobs=None))
-    parent = step.parent.id if step.parent else None
-    rest = round(step.model_seconds, 4), round(step.tool_seconds, 4), step.user_reply, step.new_context, step.answer
-    return Node(step.id, parent, step.inputs, turn, step.observations, step.stop_reason, *rest, step.recap, step.given)
+    if (turn := step.turn) and turn.tokens and not math.isfinite(sum(turn.tokens.logprobs or ())):
+        node.turn = replace(turn, tokens=replace(turn.tokens, logprobs=None))
+    return node

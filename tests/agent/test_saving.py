@@ -1,10 +1,13 @@
 import json
+from dataclasses import fields
 
 import pytest
 
 from workings import Agent, Conversation, TextDelta, UsageError
+from workings.loop.stored import Node
 from workings.policies import ScriptedPolicy, call
 from workings.tools import calculator, python
+from workings.trace import Step
 
 
 def run_the_message(request):
@@ -61,3 +64,7 @@ async def test_a_stream_can_end_with_a_typed_answer():
         events = [event async for event in source().astream("?", output=list[int])]
         assert TextDelta("many") in events and events[-1].output == [1, 2]
         assert list(source().stream("?", output=list[int]))[-1].output == [1, 2]
+
+
+def test_every_field_of_a_step_is_stored():
+    assert {"origin", *Node.__struct_fields__} == {field.name for field in fields(Step)}
