@@ -160,6 +160,15 @@ class Step:
         return [end for end in ends if any(step.turn for step in end.context())]
 
     @property
+    def paused(self) -> bool:
+        """Whether it is a paragraph of a message that the next step goes on with."""
+        return self.turn is not None and self.turn.paused
+
+    def paused_steps(self) -> list["Step"]:
+        """The paragraphs so far of a message that is paused here, in order. There are none at any other step."""
+        return list(takewhile(lambda step: step.paused, self.lineage()))[::-1]
+
+    @property
     def asks(self) -> bool:
         """Whether the caller spoke here. A new context, and all that a harness says, is part of the reply."""
         return bool(self.inputs) and not (self.parent and (self.new_context or self.origin.harness))
@@ -217,7 +226,7 @@ def _messages(steps: Iterable[Step]) -> list[Message]:
         if paused and step.turn:
             messages.pop()
         messages += step.own_messages()
-        paused = step.turn is not None and step.turn.finish == "pause"
+        paused = step.paused
     return messages
 
 

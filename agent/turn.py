@@ -63,6 +63,10 @@ class Turn:
     provider_state: dict[str, Any] | None = None
     """What a hosted API wants back with this turn, such as its signed or encrypted reasoning."""
 
+    @property
+    def paused(self) -> bool:
+        return self.finish == "pause"
+
     def as_message(self) -> Message:
         message: Message = {"role": "assistant", "content": self.content}
         if self.thought:

@@ -117,7 +117,7 @@ class Branch:
         """From a root, take the turns of another episode's path as given, with the state that they left."""
         await replay(self.state, path)
         for step in path:
-            if (turn := step.turn) and turn.finish != "pause":
+            if (turn := step.turn) and not turn.paused:
                 said = Turn(turn.text, turn.content, turn.thought, turn.calls)
                 heard = {"observations": step.observations, "user_reply": step.user_reply}
                 self.step = self.step.child(step.id, turn=said, given=True, **heard)

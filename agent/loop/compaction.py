@@ -50,7 +50,7 @@ class Compaction:
         `overflow` is the attempt at the next turn, if that has already run out of context. It is left off the path.
         """
         limit = await self.limit(policy, sampling)
-        if not (limit or overflow) or (step.turn and step.turn.finish == "pause"):
+        if not (limit or overflow) or step.paused:
             return None
         if limit and not overflow and _surely_roomy(step, limit):
             return None

@@ -10,7 +10,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
-from itertools import starmap, takewhile
+from itertools import starmap
 from numbers import Real
 
 from workings.common.concurrency import together
@@ -23,7 +23,7 @@ from workings.loop.otel import Spans
 from workings.policies.base import Policy, Request, Sampling, fitted
 from workings.tools.base import Observation, Tool
 from workings.tools.schema import SchemaTool
-from workings.trace import Step, StopReason
+from workings.trace import Step, StopReason, sampled_tokens
 from workings.turn import ToolCall, Turn
 
 Approver = Callable[[ToolCall], bool | Awaitable[bool]]
@@ -52,7 +52,7 @@ class Budget:
         steps, tokens, seconds = self.steps, self.tokens or float("inf"), self.seconds or float("inf")
         for each in step.reply():
             if each.turn:
-                steps -= each.turn.finish != "pause"
+                steps -= not each.paused
                 tokens -= each.turn.output_tokens
             seconds -= each.model_seconds + each.tool_seconds
         return steps, tokens, seconds
@@ -95,8 +95,7 @@ class Episode:
 
     def turn_tokens_left(self, step: Step) -> int:
         """What the next request may sample. The paragraphs of one turn share its limit."""
-        paused = takewhile(lambda turn: turn and turn.finish == "pause", (each.turn for each in step.lineage()))
-        return self.sampling.max_tokens - sum(turn.output_tokens for turn in paused if turn)
+        return self.sampling.max_tokens - (sampled_tokens(step.paused_steps()) if step.paused else 0)
 
     def record(self, step: Step) -> None:
         """Make a step the leaf, ending the episode there if a tool says so or a budget is spent."""

@@ -63,7 +63,7 @@ class ChatTemplate:
         if last.turn and (segment := _segment(last)):
             earlier = _ids(segment)
             news = last.own_messages()[1:] + news
-            if last.turn.finish == "pause" and not news:
+            if last.paused and not news:
                 return PromptIds(earlier, ())
             if news and (new := self._bridge(segment, news, step.origin.tools)):
                 # The model's own end of turn stands in for the template's. Without one, the template's is added.

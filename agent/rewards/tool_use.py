@@ -45,7 +45,7 @@ class ToolUseVerifier(BaseVerifier):
         calls = trajectory.calls
         if task.functions:
             # A search cuts a message into paragraphs, and only the last of them holds its calls.
-            calls = next((list(turn.calls) for turn in trajectory.turns if turn.finish != "pause"), [])
+            calls = next((list(turn.calls) for turn in trajectory.turns if not turn.paused), [])
         answer = "\n".join(map(written, calls))
         if trajectory.stop_reason not in FINISHED:
             return Score.of(False, answer, f"the model did not finish ({trajectory.stop_reason})")

@@ -8,7 +8,6 @@ from workings.policies.base import Request
 from workings.policies.scripted import Reply, ScriptedPolicy
 from workings.runs.reporting.matching import fingerprint
 from workings.runs.store.records import Record
-from workings.runs.store.spans import paused
 from workings.runs.tasks.prompts import calls_of
 from workings.task import Task
 from workings.tools.tables.cells import structure
@@ -70,7 +69,7 @@ class KnownPaths:
 
 def starts(path: Sequence[Step]) -> list[Sequence[Step]]:
     """The beginnings of a path from which a rollout can go on, shortest first. Each ends with a whole turn."""
-    return [path[: at + 1] for at, step in enumerate(path) if step.turn and not step.stop_reason and not paused(step)]
+    return [path[: at + 1] for at, step in enumerate(path) if step.turn and not step.stop_reason and not step.paused]
 
 
 def _can_follow(record: Record) -> bool:

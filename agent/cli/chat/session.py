@@ -216,7 +216,7 @@ async def _solve(root: Branch, strategy: Strategy, listener: Listener) -> Outcom
 def events_of(steps: Sequence[Step]) -> Iterator[Event]:
     """What a listener would have heard of these steps."""
     for step in steps:
-        if step.turn and step.turn.finish != "pause":
+        if step.turn and not step.paused:
             yield TextDelta(step.turn.thought, thinking=True)
             yield TextDelta(step.turn.content)
         for call, observation in step.results():

@@ -13,7 +13,7 @@ from workings.runs.exports.conversation import moves
 from workings.runs.exports.evidence import Marking, Pair, markings, pairs, verdict, why_no_verdict
 from workings.runs.exports.sft import MESSAGES, spoken, turn_rows
 from workings.runs.store.annotations import HUMAN
-from workings.runs.store.spans import message_steps, paused, whole_turns
+from workings.runs.store.spans import message_steps, whole_turns
 from workings.strategies.transcript import as_exchange, question_text, step_texts
 from workings.trace import Step
 
@@ -43,7 +43,7 @@ def _parting(pair: Pair, context: Context) -> Row | str:
     if any(step.new_context for step in openings) and openings[0].inputs != openings[1].inputs:
         return "pairs that part in different contexts"
     # A template ends every message, so the model would learn to stop where it was only cut short.
-    if _cut_short(ends[0]) or paused(ends[1]):
+    if _cut_short(ends[0]) or ends[1].paused:
         return "pairs with an unfinished turn"
     better, worse = (context.presenter.show(end) for end in ends)
     return {

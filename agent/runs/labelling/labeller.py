@@ -17,7 +17,6 @@ from workings.environments.scenario import Scenario
 from workings.loop.branch import Branch
 from workings.runs.labelling.shared_calls import NotDeterministic, SharedCalls
 from workings.runs.store.labels import Labels, Method, StepLabel
-from workings.runs.store.spans import paused
 from workings.strategies.base import Outcome
 from workings.strategies.search import require_repeatable
 from workings.strategies.transcript import step_text
@@ -201,7 +200,7 @@ def _states(path: Iterable[Step]) -> Iterator[str]:
     settled, open_text = "", ""
     for step in path:
         open_text += step.turn.text if step.turn else repr(step.inputs)
-        if not paused(step):
+        if not step.paused:
             results = [(call.name, call.arguments, seen.content) for call, seen in step.results()]
             results += [("user", {}, step.user_reply.content)] if step.user_reply else []
             settled, open_text = derive_id(settled, open_text, repr(results)), ""

@@ -92,7 +92,7 @@ class Usage(msgspec.Struct, frozen=True, omit_defaults=True):
         turns, used = [step.turn for step in steps if step.turn], TokenUsage.of(steps)
         return cls(
             trajectory.stop_reason,
-            turns=sum(turn.finish != "pause" for turn in turns),
+            turns=sum(not turn.paused for turn in turns),
             calls=sum(len(turn.calls) for turn in turns),
             tool_errors=sum(observation.error for step in steps for observation in step.observations),
             input_tokens=used.input_tokens,

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from typing import TYPE_CHECKING, TypeVar
 
 from workings.strategies.transcript import step_text
@@ -53,18 +53,12 @@ def located(spans: Iterable[S]) -> Iterator[tuple[S, range]]:
         yield span, range(start, ends[span.step])
 
 
-def paused(step: Step) -> bool:
-    """Whether the step is a paragraph of a message that the next step goes on with."""
-    return step.turn is not None and step.turn.finish == "pause"
-
-
 def whole_turns(leaf: Step, *, in_context: bool = False) -> list[Step]:
     """The last step of each of the policy's messages, or of those in its context. Only the last can be unfinished."""
     steps = [step for step in (leaf.context() if in_context else leaf.path()) if step.turn and not step.given]
-    return [step for step in steps if not paused(step) or step is steps[-1]]
+    return [step for step in steps if not step.paused or step is steps[-1]]
 
 
 def message_steps(step: Step) -> list[Step]:
     """The steps of the message that ends at this one."""
-    earlier = takewhile(paused, step.parent.lineage()) if step.parent else ()
-    return [*reversed(list(earlier)), step]
+    return [*(step.parent.paused_steps() if step.parent else ()), step]

@@ -10,7 +10,6 @@ from workings.runs.store.annotations import StepMarks, annotations_log, standing
 from workings.runs.store.labels import StepLabel, labels_log
 from workings.runs.store.records import Group, Record
 from workings.runs.store.run import Run
-from workings.runs.store.spans import paused
 from workings.runs.store.tree import all_steps
 from workings.runs.viewer.spread import MAX_ROLLOUTS, Spread
 from workings.strategies.base import Outcome
@@ -117,7 +116,7 @@ def _step(step: Step, outcome: Outcome, places: dict[str, int], sequences: Seque
         "count": outcome.counts.get(step.id),
     }
     if turn := step.turn:
-        if paused(step) or (step.parent and paused(step.parent)):
+        if step.paused or (step.parent and step.parent.paused):
             # A paragraph's parsed parts are those of the whole message so far.
             fields["content"] = _clip(turn.text)
         else:
