@@ -25,7 +25,7 @@ def from_environment_and_file(app: App, commands: tuple[str, ...], arguments: Ar
     for token in arguments.match("--config")[0].tokens:
         try:
             table = tomllib.loads(read_text(token.value, "settings file"))
-        except tomllib.TOMLDecodeError as error:
+        except (ValueError, RecursionError) as error:
             raise UsageError(f"{token.value} is not valid TOML: {error}.") from error
         named = {"samples" if name == "n" else name.replace("_", "-"): value for name, value in table.items()}
         if isinstance(named.get("tools"), list):

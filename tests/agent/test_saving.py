@@ -2,8 +2,11 @@ import json
 from dataclasses import fields
 
 import pytest
+from hypothesis import given
 
+from support.damage import damaged, or_refused
 from workings import Agent, Conversation, TextDelta, UsageError
+from workings.agents import saving
 from workings.loop.stored import Node
 from workings.policies import ScriptedPolicy, call
 from workings.tools import calculator, python
@@ -64,6 +67,23 @@ async def test_a_stream_can_end_with_a_typed_answer():
         events = [event async for event in source().astream("?", output=list[int])]
         assert TextDelta("many") in events and events[-1].output == [1, 2]
         assert list(source().stream("?", output=list[int]))[-1].output == [1, 2]
+
+
+@pytest.mark.usefixtures("capped")
+def test_a_damaged_conversation_has_whole_messages_or_is_refused():
+    agent = Agent(ScriptedPolicy([call("calculator", expression="6*7"), "42"]), tools=[calculator])
+    messages = (chat := Conversation(agent)).run("6*7?").messages
+    saved = chat.dump()
+
+    @given(damaged(saved))
+    def load(data):
+        sound = repr(data) == repr(saved)
+        with or_refused("damaged|format version", sound=sound):
+            loaded = saving.load(data)
+            assert loaded is None or all("role" in each for each in loaded.messages)
+            assert not sound or loaded.messages == messages
+
+    load()
 
 
 def test_every_field_of_a_step_is_stored():

@@ -1,6 +1,7 @@
 """Strategies for a sound JSON document with a few of its values replaced, and what a reader may do about that."""
 
 import copy
+import json
 import re
 from contextlib import contextmanager
 
@@ -60,6 +61,22 @@ def rearranged(document):
         pairs = st.tuples(*(st.tuples(st.just(key), rearranged(value)) for key, value in document.items()))
         return pairs.flatmap(st.permutations).map(dict)
     return st.tuples(*map(rearranged, document)).map(list) if isinstance(document, list) else st.just(document)
+
+
+def toml_text(document):
+    """TOML has no null, so that is written as NaN."""
+
+    def inline(value):
+        if isinstance(value, dict):
+            return "{" + ", ".join(pairs(value)) + "}"
+        if isinstance(value, list):
+            return f"[{', '.join(map(inline, value))}]"
+        return "nan" if value is None else json.dumps(value)
+
+    def pairs(table):
+        return (f"{json.dumps(key)} = {inline(each)}" for key, each in table.items())
+
+    return "\n".join(pairs(document)) if isinstance(document, dict) else inline(document)
 
 
 @contextmanager

@@ -1,13 +1,12 @@
 """A Harbor task's files and the `files` column are read as they were meant, or refused with the cause."""
 
-import json
 from pathlib import PurePosixPath
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from support.damage import damaged, or_refused, rearranged
+from support.damage import damaged, or_refused, rearranged, toml_text
 from workings.environments.workspace.files import contents, pinned
 from workings.environments.workspace.harbor import HarborTask, variables
 from workings.errors import UsageError
@@ -27,17 +26,8 @@ CONFIG = {
 SAVED_AS = st.tuples(st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]), st.sampled_from(["\n", "\r\n"]))
 
 
-def toml(value):
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{json.dumps(key)} = {toml(each)}" for key, each in value.items()) + "}"
-    if isinstance(value, list):
-        return f"[{', '.join(map(toml, value))}]"
-    return "nan" if value is None else json.dumps(value)
-
-
 def save(folder, config, instruction="Do it.", saved_as=("utf-8", "\n")):
-    lines = (f"{key} = {toml(each)}" for key, each in config.items()) if isinstance(config, dict) else [toml(config)]
-    for name, text in (("task.toml", "\n".join(lines)), ("instruction.md", instruction)):
+    for name, text in (("task.toml", toml_text(config)), ("instruction.md", instruction)):
         (folder / name).write_text(text, saved_as[0], newline=saved_as[1])
 
 

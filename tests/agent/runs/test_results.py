@@ -10,7 +10,7 @@ from support.runs import write_run
 from workings import Task, UsageError
 from workings.cli.main import main
 from workings.rewards.base import Score
-from workings.runs import compare, figures
+from workings.runs import Run, compare, figures
 from workings.runs.reporting.paired import interval, p_value
 
 
@@ -50,6 +50,15 @@ def test_tasks_are_paired_by_what_they_ask(tmp_path):
         compare(a, other)
     by_id = compare(a, other, by="id")
     assert by_id["accuracy"]["difference"] == -0.5 and "paired all the same" in by_id["warnings"][0]
+
+
+def test_accents_pair_however_they_are_encoded_and_a_damaged_line_is_told(tmp_path):
+    a = run_of(tmp_path / "a", (task("1", "Caf\u00e9?"), True))
+    b = run_of(tmp_path / "b", (task("1", "Cafe\u0301?"), False))
+    with b.rollouts.path.open("a") as file:
+        file.write("{]\n")
+    found = compare(a, Run(b.folder))
+    assert found["tasks"] == 1 and "1 damaged lines" in found["warnings"][0]
 
 
 def test_an_environments_tasks_are_told_apart_by_their_columns(tmp_path):
