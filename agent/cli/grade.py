@@ -2,6 +2,7 @@
 
 import sys
 from collections import Counter
+from collections.abc import Awaitable
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import asdict, replace
 from functools import partial
@@ -11,7 +12,9 @@ from typing import Any, Literal
 from workings.cli.terminal import UNSCORED_STATUS, print_json, printable
 from workings.common.blocking import run_command
 from workings.errors import UsageError
+from workings.policies.costs import billing
 from workings.runs.grading.outputs import Graded, grade_file
+from workings.runs.reporting.summary import dollars
 from workings.runs.settings.rewards import RewardSettings
 
 _Sandbox = Literal["docker", "local"] | None
@@ -52,13 +55,22 @@ def grade(
     if not path.exists():
         raise UsageError(f"There is no file or run {path}.")
     if not path.is_dir():
-        status = run_command(_file(path, rewards, sandbox, sandbox_image, response_column, answer_column))
+        status = run_command(_with_cost(_file(path, rewards, sandbox, sandbox_image, response_column, answer_column)))
     elif response_column or answer_column:
         raise UsageError("--response-column and --answer-column are for a file. A run has its own tasks.")
     else:
-        status = run_command(_run(path, rewards, env, agent, sandbox, sandbox_image))
+        status = run_command(_with_cost(_run(path, rewards, env, agent, sandbox, sandbox_image)))
     if status:
         sys.exit(status)
+
+
+async def _with_cost(grading: Awaitable[int]) -> int:
+    with billing() as bill:
+        try:
+            return await grading
+        finally:
+            if bill.cost is not None:
+                _say(f"Grading cost {dollars(bill.cost)}.")
 
 
 async def _file(

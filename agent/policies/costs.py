@@ -14,6 +14,10 @@ class Bill:
     cost: float | None = None
     """`None` until a request with a known price is made."""
 
+    def add(self, cost: float | None) -> None:
+        if cost is not None:
+            self.cost = (self.cost or 0.0) + cost
+
 
 _bill: ContextVar[Bill | None] = ContextVar("bill", default=None)
 
@@ -29,8 +33,8 @@ def billing() -> Iterator[Bill]:
 
 
 def charge(cost: float | None) -> None:
-    if cost is not None and (bill := _bill.get()):
-        bill.cost = (bill.cost or 0.0) + cost
+    if bill := _bill.get():
+        bill.add(cost)
 
 
 def maker_of(model: str) -> str | None:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import aclosing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -13,6 +13,7 @@ from workings.common.blocking import run_blocking
 from workings.common.concurrency import together
 from workings.errors import InfrastructureError, ReplayDiverged, UsageError
 from workings.loop.episode import needs_approval
+from workings.policies.costs import Bill, billing
 from workings.rewards.grader import Grader, Rewards
 from workings.runs.labelling.labeller import Labeller
 from workings.runs.runner import Runner, declared_tools
@@ -89,6 +90,13 @@ def _stands(labels: Labels, group: Group, how: Labelling) -> bool:
     return labels.method in (how.method, "full") and labels.rollouts >= how.rollouts and not solved_since
 
 
+@dataclass(frozen=True, slots=True)
+class _Attempt:
+    labels: list[Labels]
+    cost: float | None
+    failure: str | None = None
+
+
 @dataclass(eq=False)
 class _GroupToLabel:
     rollouts: Group
@@ -98,16 +106,20 @@ class _GroupToLabel:
     tally: LabelTally
     progress: Callable[[LabelTally], None]
     failure: str | None = None
+    bill: Bill = field(default_factory=Bill)
     group = None
 
-    def job(self) -> Job[list[Labels]]:
-        return partial(_label_group, self.rollouts, self.wanted, self.how)
+    def job(self) -> Job[_Attempt]:
+        return partial(_attempt, self.rollouts, self.wanted, self.how)
 
-    def finish(self, result: list[Labels]) -> None:
-        self.failure = None
-        for record, labels in zip(self.wanted, result, strict=True):
+    def finish(self, result: _Attempt) -> str | None:
+        self.failure = result.failure
+        self.bill.add(result.cost)
+        for record, labels in zip(self.wanted, result.labels, strict=False):
+            labels = replace(labels, cost=self.bill.cost) if record is self.wanted[0] else labels
             self.log.add(record, labels)
             self.tally.add(labels)
+        return self.failure
 
     def fail(self, reason: str) -> None:
         self.failure = reason
@@ -118,6 +130,7 @@ class _GroupToLabel:
     def close(self) -> None:
         if self.failure:
             self.tally.failed[self.failure] += len(self.wanted)
+            self.tally.bill.add(self.bill.cost)
         self.progress(self.tally)
 
 
@@ -145,6 +158,14 @@ async def _check_runner(manifest: Manifest, runner: Runner) -> None:
             f"The run was scored by {recorded}, and labels would come from {rewards}. "
             "Give the run's own rewards, or score it again with `workings grade` first."
         )
+
+
+async def _attempt(group: Group, wanted: list[Record], how: Labelling, runner: Runner) -> _Attempt:
+    with billing() as bill:
+        try:
+            return _Attempt(await _label_group(group, wanted, how, runner), bill.cost)
+        except InfrastructureError as error:
+            return _Attempt([], bill.cost, str(error))
 
 
 async def _label_group(group: Group, wanted: list[Record], how: Labelling, runner: Runner) -> list[Labels]:

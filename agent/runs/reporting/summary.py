@@ -84,6 +84,7 @@ def labels_found(labels: Figures) -> str:
         f"{counted(labels['rollouts'], 'rollout')} labelled, {labels['with_error']:,} with a bad step. "
         f"Steps: {labels['good']:,} good and {labels['bad']:,} bad; "
         f"{labels['measured']:,} measured and {labels['inferred']:,} inferred"
+        + ("" if labels["cost"] is None else f". Labelling cost {dollars(labels['cost'])}")
     )
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from workings.policies.costs import Bill
 from workings.runs.store.run import Run, SideLog
 from workings.runs.store.spans import Span
 
@@ -33,6 +34,8 @@ class Labels:
     """Sampled to find them."""
     skipped: str | None = None
     """Why there are no labels."""
+    cost: float | None = None
+    """In dollars, where prices are known. A task's first labels have all of it, with any attempts that failed."""
 
     @property
     def first_error(self) -> int | None:
@@ -49,6 +52,7 @@ class LabelTally:
     """Those that were labelled or skipped."""
     with_error: int = 0
     tokens: int = 0
+    bill: Bill = field(default_factory=Bill)
     steps: Counter[str] = field(default_factory=Counter)
     """How many are good and bad, and how many measured and inferred."""
     skipped: Counter[str] = field(default_factory=Counter)
@@ -59,6 +63,7 @@ class LabelTally:
         self.rollouts += 1
         self.with_error += labels.first_error is not None
         self.tokens += labels.tokens
+        self.bill.add(labels.cost)
         self.steps.update(kind for step in labels.steps for kind in ("good" if step.good else "bad", step.source))
         if labels.skipped:
             self.skipped[labels.skipped] += 1
@@ -69,5 +74,6 @@ class LabelTally:
             "with_error": self.with_error,
             **{kind: self.steps[kind] for kind in ("good", "bad", "measured", "inferred")},
             "tokens": self.tokens,
+            "cost": self.bill.cost,
             "skipped": dict(self.skipped),
         }

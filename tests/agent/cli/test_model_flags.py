@@ -5,7 +5,7 @@ from support.server import Server, spawn
 from workings import Agent
 from workings.cli.main import main
 from workings.errors import UsageError
-from workings.runs import Run, agenerate, figures
+from workings.runs import Run, agenerate, alabel, figures
 from workings.runs.scheduling import scheduler
 
 
@@ -53,6 +53,23 @@ async def test_a_failed_attempt_and_a_rewards_own_agent_are_paid_for_too(tmp_pat
     async with Server(script) as server, Agent(base_url=server.url) as agent:
         result = figures(await agenerate(agent, ["2 + 2?"], tmp_path, rewards=[reward]))
     assert (result["right"], result["cost"]) == (1, 0.75)
+
+
+async def test_labels_are_paid_for_with_their_failed_attempts(tmp_path, monkeypatch):
+    monkeypatch.setattr(scheduler, "PAUSES", (0, 0))
+    replies = iter([priced("5"), priced("", "content_filter")])
+    async with Server(lambda ask: next(replies, priced("4"))) as server, Agent(base_url=server.url) as agent:
+        run = await agenerate(agent, [{"question": "2 + 2?", "answer": 4}], tmp_path)
+        tally = await alabel(agent, tmp_path, rollouts=2)
+    assert len(server.requests) > 2 and not tally.failed
+    assert tally.bill.cost == figures(run)["labels"]["cost"] == 0.25 * (len(server.requests) - 1)
+
+
+def test_grade_says_what_its_judge_cost(cli, url, tmp_path):
+    (tmp_path / "rows.jsonl").write_text('{"question": "Why?", "rubric": "Be brief.", "response": "Because."}\n' * 2)
+    assert "Grading cost $" in cli("grade", tmp_path / "rows.jsonl", "--judge-base-url", url)[1]
+    (tmp_path / "rows.jsonl").write_text('{"gold": "4", "response": "4"}')
+    assert "cost" not in cli("grade", tmp_path / "rows.jsonl")[1]
 
 
 async def test_a_limit_on_cost_needs_a_price(tmp_path):
