@@ -63,6 +63,8 @@ class Folder:
         draft = self.checkpoints / "final"
         shutil.rmtree(draft, ignore_errors=True)
         yield draft
+        for weights in draft.rglob("*.safetensors"):  # They are written for their owner alone, whatever the umask.
+            shutil.copymode(draft / "config.json", weights)
         for part in sorted(draft.iterdir(), key=lambda part: part.name == "config.json"):
             shutil.rmtree(self.path / part.name, ignore_errors=True)
             part.replace(self.path / part.name)

@@ -16,7 +16,7 @@ from typing import Any
 import msgspec
 
 from workings.errors import UsageError
-from workings.policies.embedded.loading import load_model
+from workings.policies.embedded.loading import load_model, quiet
 from workings.policies.tokenizer import load_tokenizer
 from workings.training.folder import Folder
 from workings.training.libraries import accelerate, peft, torch, transformers
@@ -154,7 +154,7 @@ class Job:
             log: Log = trainer.state.log_history
             trainer.accelerator.wait_for_everyone()
             if main:
-                with self.folder.finishing(log) as draft:
+                with self.folder.finishing(log) as draft, quiet():
                     self._save(trainer.model, draft)
             return log
 

@@ -30,7 +30,7 @@ _UNSTATED_CONTEXT = 32768
 
 def load(settings: EngineSettings) -> ContinuousBatcher:
     model = twin(settings.model) if settings.live else load_model(settings.model, settings.device, settings.dtype)
-    with _quiet(), torch.inference_mode():
+    with quiet(), torch.inference_mode():
         runner = _runner(model.eval(), settings)
     return ContinuousBatcher(runner, model, settings.tokenizer or load_tokenizer(settings.model), settings)
 
@@ -78,7 +78,7 @@ def load_model(name: str, device: str | None = None, dtype: str | None = None) -
     """The plain model on its device."""
     place = _device(device)
     try:
-        with _quiet():
+        with quiet():
             return _weights(name, getattr(torch, dtype or ("bfloat16" if place.type == "cuda" else "float32"))).to(
                 place
             )
@@ -122,7 +122,7 @@ def _device(name: str | None) -> torch.device:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """Silences transformers. The Hub still shows a download's progress."""
     verbosity = transformers_logging.get_verbosity()
     transformers_logging.set_verbosity_error()

@@ -176,6 +176,11 @@ def test_tensorboards_logs_outlast_the_checkpoints(sums, quick):
     assert logged == pytest.approx(losses(trained)) and not list(trained.folder.rglob("checkpoint-*"))
 
 
+def test_whoever_can_read_a_trained_folder_can_read_its_weights(sums, quick):
+    folder = train_sft(sums[0], quick).folder
+    assert {each.stat().st_mode for each in folder.rglob("*.safetensors")} == {(folder / "config.json").stat().st_mode}
+
+
 def test_the_count_is_of_what_the_updates_used(sums, quick, capsys):
     with pytest.raises(SystemExit, match="0"):
         main(
