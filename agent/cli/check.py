@@ -79,6 +79,8 @@ async def _example(task: Task, runner: Runner) -> list[str]:
             "",
             f"Its functions: {', '.join(str(each.get('function', each).get('name')) for each in task.functions)}",
         ]
+    if (environment := runner.environment(task)) and environment.tools:
+        lines += ["", f"Its environment's tools: {', '.join(tool.name for tool in environment.tools)}"]
     parts = {name: getattr(task.key, name) for name in Key.__slots__}
     shown = (f"  {name}: {value!r:.{_KEY_CHARS}}" for name, value in parts.items() if value != getattr(Key(), name))
     return [*lines, "", *(["Its key, which the model does not see:", *shown, ""] if task.key != Key() else [])]

@@ -15,12 +15,19 @@ from workings.loop.branch import Branch
 from workings.strategies.base import Outcome, Strategy
 from workings.strategies.scorer import AGGREGATIONS, Aggregation, Scorer
 from workings.tools.base import Tool
+from workings.tools.world import WorldTool
 from workings.trace import FINISHED, Step, StopReason, Trajectory, sampled_tokens
 
 
 def require_repeatable(tools: Mapping[str, Tool]) -> None:
     """Refuse to try several futures with a tool whose calls might have side effects."""
-    if unsafe := [name for name, tool in tools.items() if not tool.repeatable]:
+    unsafe = [name for name, tool in tools.items() if not tool.repeatable]
+    if of_world := [name for name in unsafe if isinstance(tools[name], WorldTool)]:
+        raise UsageError(
+            f"Search and labelling repeat calls, and those of {', '.join(of_world)} may change the outside world. "
+            "For a workspace, leave out --allow-network. For an object of your own, give its class as the environment."
+        )
+    if unsafe:
         raise UsageError(
             "Search and labelling repeat calls, and these tools are not marked as safe to repeat: "
             f"{', '.join(unsafe)}. If they have no side effects, mark them with @tool(repeatable=True), or list them "

@@ -14,6 +14,7 @@ import pytest
 
 from support import ROOT, kinds
 from support.batch import contents, lines_written, start, wait_for_lines
+from support.cluster import two_nodes
 from support.families import save_family
 from support.server import spawn
 from support.workspaces import needs_bubblewrap
@@ -57,6 +58,12 @@ def openenv():
     with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
         yield process.stdout.readline().strip()
         process.kill()
+
+
+@pytest.fixture(scope="module")
+def nodes():
+    with two_nodes() as nodes:
+        yield nodes
 
 
 @pytest.fixture
@@ -125,14 +132,14 @@ def test_a_run_is_true_and_can_be_audited_graded_labelled_and_exported(cli, run_
 
 @pytest.mark.skipif(not ALL, reason="WORKINGS_TEST_CROSSING is not 'all'")
 @pytest.mark.parametrize("kind", cases([kind] for kind in kinds.KINDS))
-def test_a_killed_run_that_is_resumed_on_ray_has_the_rollouts_of_an_unbroken_one(cli, run_command, kind):
+def test_a_killed_run_that_is_resumed_on_ray_has_the_rollouts_of_an_unbroken_one(cli, run_command, nodes, kind):
     command, out = [*run_command, "-n", 4, "--out"], Path("out")
     with start(*command, out, "--max-episodes", 1) as process:
         wait_for_lines(out, 1, process)
         process.kill()
     assert lines_written(out) < 8
     for words in ([*command, out], *([] if kind == "harness" else [["label", out]])):
-        with start(*words, "--ray", "local") as process:
+        with start(*words, "--ray", nodes.address, "--ray-workers", 1, env=nodes.env) as process:
             said = process.stdout.read()
         assert process.returncode == 0, said
     true_records(out, 4)

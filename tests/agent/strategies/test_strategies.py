@@ -4,7 +4,7 @@ import re
 import pytest
 
 from support.counting import DEPTH, QUESTION, STEP_TOKENS, counter, is_right, step_is_good
-from support.totals import Copied
+from support.totals import Copied, Replayed
 from workings import Agent, InfrastructureError, Turn, UsageError
 from workings.policies import ScriptedPolicy, call
 from workings.runs.store.tree import all_steps
@@ -175,6 +175,11 @@ async def test_in_a_world_a_stated_answer_votes_and_else_the_calls_do(endings, w
     agent = Agent(ScriptedPolicy(play), env=Copied)
     outcome = await SelfConsistency(samples=len(endings)).arun(agent, "?", columns={"target": 2})
     assert outcome.trajectory.env.added == [winner]
+
+
+async def test_a_search_refuses_a_world_whose_calls_cannot_be_taken_back():
+    with pytest.raises(UsageError, match="add may change the outside world"):
+        await SelfConsistency().arun(answering("7"), "?", env=Replayed())
 
 
 async def test_a_settled_vote_samples_no_more():
