@@ -1,8 +1,9 @@
 """Tasks that have a workspace: Harbor's folders, and rows that name files."""
 
 import os
+import re
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from workings.environments.workspace.columns import has_tests
 from workings.environments.workspace.files import FILE_COLUMNS, pinned
@@ -44,7 +45,25 @@ def with_files(task: Task, source: Source) -> Task:
         elsewhere = {path for name, path in kept.items() if given.get(name) != path}
         if shown := next((name for name, path in given.items() if path in elsewhere), None):
             raise UsageError(f"files would show the model {shown}, a hidden test or a solution. Keep it elsewhere.")
+    if file and isinstance(command := extra.get("test_command"), str):
+        _check_command(command, [extra.get(column) for column in FILE_COLUMNS], file.parent.resolve())
     return replace(task, extra=extra, verifier="environment" if has_tests(extra) else task.verifier)
+
+
+def _check_command(command: str, columns: list[object], beside: Path) -> None:
+    """Refuse a command that looks for a listed file where it is kept, and not where it is put. It could never pass."""
+    sources = {name: path for column in columns for name, path in _paths(column).items()}
+    names = [name for column in columns if isinstance(column, dict) for name in column]
+    for word in re.findall(r"[\w./-]+", command) if sources else ():
+        path = PurePosixPath(word)
+        if not ("/" in word or "pytest" in command) or path.is_absolute() or not path.parts:
+            continue
+        moved = next((name for name, source in sources.items() if Path(source).is_relative_to(beside / path)), None)
+        if moved and not any(PurePosixPath(name).is_relative_to(path) for name in names):
+            raise UsageError(
+                f"test_command names {word}, which is not in the working folder. A listed path loses its folders, so "
+                f"{Path(sources[moved]).relative_to(beside)} is there as {moved}."
+            )
 
 
 def _paths(column: object) -> dict[str, str]:

@@ -24,7 +24,7 @@ def test_every_command_takes_a_run_of_workspaces(url, cli, tmp_path, monkeypatch
     ]
     Path("tasks.jsonl").write_text("".join(json.dumps(row | {"files": {"in": "x"}}) + "\n" for row in rows))
     status, said = cli("check", "tasks.jsonl", "--sandbox", "local")
-    assert status == 2 and "line 3: its tests pass with no work done" in said
+    assert status == 2 and "line 3: its tests pass with no work done" in said and "tools: bash, edit" in said
     assert cli("run", "tasks.jsonl", "-o", "run", "--base-url", url, "--sandbox", "local", "--max-set-aside", 1)[0] == 0
     assert [record.reward for record in Run("run").records()] == [1, 0]
     assert "bash, edit" in cli("report", "run")[1]

@@ -209,6 +209,26 @@ def test_a_given_folder_may_not_hold_what_is_hidden(tmp_path, column):
     assert list(read_tasks([row | {column: {"private/a.py": tmp_path / "src/private/a.py"}}]))
 
 
+@pytest.mark.parametrize(
+    ("listed", "wrong", "right"),
+    [
+        ("tests/unit/test_a.py", "python ./tests/unit/test_a.py", "python ./test_a.py /tmp ../x"),
+        ("tests", "pytest -q tests", "pytest -q . unit/test_a.py::test_one && test -f tests.log"),
+    ],
+)
+def test_a_command_may_not_look_for_a_listed_file_in_its_old_place(tmp_path, listed, wrong, right):
+    def read(command):
+        row = {"question": "Fix it.", "test_files": [listed], "test_command": command}
+        (tmp_path / "t.jsonl").write_text(json.dumps(row))
+        return list(read_tasks(tmp_path / "t.jsonl"))
+
+    (tmp_path / "tests/unit").mkdir(parents=True)
+    (tmp_path / "tests/unit/test_a.py").touch()
+    with pytest.raises(UsageError, match=r"tests/unit/test_a\.py is there as (unit/)?test_a\.py"):
+        read(wrong)
+    assert read(right)
+
+
 def test_a_path_given_with_its_digest_must_also_be_beside_the_tasks(tmp_path):
     files = {"a.txt": {"path": str(tmp_path.parent / "a.txt"), "sha256": "0" * 64}}
     (tmp_path / "t.jsonl").write_text(json.dumps({"question": "Read it.", "files": files}))
