@@ -10,7 +10,7 @@ from workings.tools.base import Tool, Toolset
 from workings.tools.function import FunctionTool
 
 
-class _Ask(FunctionTool[..., Any]):
+class _SubagentTool(FunctionTool[..., Any]):
     def __init__(self, agent: Agent, tools: Sequence[Tool], name: str, description: str) -> None:
         # An approver can let a repeatable tool change something, and a search would not know to prevent that.
         repeatable = agent.approve is None and all(tool.repeatable for tool in tools)
@@ -45,7 +45,7 @@ class _Subagent(Toolset):
 
     async def tools(self) -> Sequence[Tool]:
         own = await self._agent.tools()
-        return [_Ask(self._agent, list(own.values()), self._name, self._description)]
+        return [_SubagentTool(self._agent, list(own.values()), self._name, self._description)]
 
     async def aclose(self) -> None:
         await self._agent.aclose()

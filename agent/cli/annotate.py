@@ -77,18 +77,18 @@ def annotate(
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise UsageError("workings annotate reads keystrokes, so it needs a terminal.")
     with annotations_log(run).writing() as log:
-        sitting = _Sitting(run, log, by, tokenizer)
+        session = _AnnotationSession(run, log, by, tokenizer)
         with suppress(_Quit):
-            sitting.judge_pairs(shuffle) if pairs else sitting.mark_steps(shuffle, past_errors)
+            session.judge_pairs(shuffle) if pairs else session.mark_steps(shuffle, past_errors)
     noun = "Pairs" if pairs else "Rollouts"
-    if not sitting.waiting:
+    if not session.waiting:
         print(f"{noun} left to annotate: none." + " A pair takes two different replies to one task." * pairs)
     else:
-        left = sitting.waiting - sitting.done
-        print(f"{noun} done: {sitting.done:,}. Left: {left:,}." + " The same command resumes." * bool(left))
+        left = session.waiting - session.done
+        print(f"{noun} done: {session.done:,}. Left: {left:,}." + " The same command resumes." * bool(left))
 
 
-class _Sitting:
+class _AnnotationSession:
     def __init__(self, run: Run, log: SideLog[Annotation], by: str, tokenizer: str | None) -> None:
         self.done = self.waiting = 0
         self._run, self._log, self._by, self._tokenizer = run, log, by, tokenizer

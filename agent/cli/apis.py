@@ -12,7 +12,7 @@ from workings.apis import Api, Catalog
 from workings.cli.terminal import printable
 from workings.common.blocking import run_command
 from workings.errors import UsageError
-from workings.runs.settings.sources import Calling
+from workings.runs.settings.sources import ApiCallSettings
 from workings.tools.base import Arguments, Observation
 
 apis = App(
@@ -94,7 +94,7 @@ def show(catalog: Path, name: str, *, api_base_url: str | None = None) -> None:
 
 @apis.command
 def call(
-    catalog: Path, name: str, *arguments: str, allow_side_effects: bool = False, calling: Calling | None = None
+    catalog: Path, name: str, *arguments: str, allow_side_effects: bool = False, calling: ApiCallSettings | None = None
 ) -> None:
     """Call an API, and print what a model would read.
 
@@ -113,7 +113,7 @@ def call(
         raise UsageError(f"{api.name} is a {api.method}, and may change something. Pass --allow-side-effects.")
 
     async def run() -> Observation:
-        async with aclosing((calling or Calling()).caller()) as caller:
+        async with aclosing((calling or ApiCallSettings()).caller()) as caller:
             return await caller.call(api, _parse(arguments))
 
     observation = run_command(run())

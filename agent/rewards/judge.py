@@ -53,16 +53,18 @@ class JudgeVerifier(BaseVerifier):
             instructions += f"\n\nA reference answer: {' or '.join(task.key.gold)}"
         asked = "\n\n".join(f"{message['role']}: {message['content']}" for message in task.messages)
         work = _tool_use(trajectory)
-        exhibits = {"TASK": asked, **({"TOOL USE": work} if work else {}), "RESPONSE": answer}
+        sections = {"TASK": asked, **({"TOOL USE": work} if work else {}), "RESPONSE": answer}
         try:
-            ruling = await self._judge.rule(instructions, exhibits)
+            judgement = await self._judge.rate(instructions, sections)
         except ContextOverflow:
             if len(work) + len(answer) > len(instructions) + len(asked):  # Padding must not dodge a 0.
                 return Score.of(False, answer, "the response is too long for the judge's context")
             return Score.unscored("the task and its rubric are too long for the judge's context", answer)
-        if ruling.value is None:
-            return Score("unscored", None, answer, ruling.reason, model_judged=True)
-        return Score("right" if ruling.value > 0.5 else "wrong", ruling.value, answer, ruling.reason, model_judged=True)
+        if judgement.value is None:
+            return Score("unscored", None, answer, judgement.reason, model_judged=True)
+        return Score(
+            "right" if judgement.value > 0.5 else "wrong", judgement.value, answer, judgement.reason, model_judged=True
+        )
 
 
 async def settle(judge: Policy, task: Task, trajectory: Trajectory, score: Score) -> Score:

@@ -35,7 +35,7 @@ _CONTROL = re.compile(
 
 
 @dataclass(frozen=True, slots=True)
-class Ruling:
+class Judgement:
     value: float | None
     """From 0 to 1, or `None` if the judge gave no readable verdict."""
     reason: str
@@ -48,17 +48,17 @@ class Judge:
     policy: Policy
     sampling: Sampling = Sampling(temperature=0, default_limit=True, any_temperature=True)  # noqa: RUF009
 
-    async def rule(self, instructions: str, exhibits: Mapping[str, str], most: int | None = None) -> Ruling:
-        """Rate `exhibits`, untrusted texts by title, as the trusted `instructions` say. It raises as a policy does.
+    async def rate(self, instructions: str, sections: Mapping[str, str], most: int | None = None) -> Judgement:
+        """Rate `sections`, untrusted texts by title, as the trusted `instructions` say. It raises as a policy does.
 
         A judge that forgets the verdict line is reminded once. It writes `most` tokens at most, in all.
         """
-        texts = [text.encode(errors="replace").decode() for text in exhibits.values()]
+        texts = [text.encode(errors="replace").decode() for text in sections.values()]
         tag = _tag(instructions, "\n".join(texts))
         closing = _CLOSING.format(tag=tag, top=TOP)
         fenced = [
             f"=== BEGIN {title} {tag} ===\n{defuse(text)}\n=== END {title} {tag} ==="
-            for title, text in zip(exhibits, texts, strict=True)
+            for title, text in zip(sections, texts, strict=True)
         ]
         system = _SYSTEM.format(instructions=instructions, tag=tag, closing=closing)
         user = "\n\n".join([*fenced, closing])
@@ -66,7 +66,7 @@ class Judge:
         tokens, said = 0, []
         for _ in range(2):
             if most is not None and tokens >= most:
-                return Ruling(None, _CUT_OFF, tokens)
+                return Judgement(None, _CUT_OFF, tokens)
             sampling = (
                 await fitted(self.sampling, self.policy)
                 if most is None
@@ -76,12 +76,12 @@ class Judge:
             tokens += turn.output_tokens
             said.append(turn.content.strip())
             if turn.finish != "stop":
-                return Ruling(None, _CUT_OFF, tokens)
+                return Judgement(None, _CUT_OFF, tokens)
             if (value := read_verdict(turn.content, tag)) is not None:
-                return Ruling(value, "\n".join(said), tokens)
+                return Judgement(value, "\n".join(said), tokens)
             reminder = {"role": "user", "content": f"Reply with only this line, with your N:\nVERDICT-{tag}: N"}
             step = step.child(0, turn=turn).child(0, inputs=(reminder,))
-        return Ruling(None, f"the judge gave no readable verdict: {said[0]!r:.300}", tokens)
+        return Judgement(None, f"the judge gave no readable verdict: {said[0]!r:.300}", tokens)
 
 
 def read_verdict(reply: str, tag: str) -> float | None:

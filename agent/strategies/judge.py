@@ -39,13 +39,13 @@ class JudgeScorer(Scorer):
         return Ratings(values, sum(written) + sampled_tokens(steps if self._steps else steps[-1].reply()))
 
     async def _rule(self, step: Step) -> tuple[float, int]:
-        texts, exhibits = step_texts(step), {"QUESTION": question_text(step)}
+        texts, sections = step_texts(step), {"QUESTION": question_text(step)}
         if self._steps:
-            exhibits |= {"EARLIER STEPS": "\n\n".join(texts[:-1]), "LAST STEP": step_text(step)}
+            sections |= {"EARLIER STEPS": "\n\n".join(texts[:-1]), "LAST STEP": step_text(step)}
         else:
-            exhibits |= {"SOLUTION": "\n\n".join(texts)}
+            sections |= {"SOLUTION": "\n\n".join(texts)}
         try:
-            ruling = await self._judge.rule(_STEP if self._steps else _ANSWER, exhibits, self._max_tokens)
+            judgement = await self._judge.rate(_STEP if self._steps else _ANSWER, sections, self._max_tokens)
         except ContextOverflow:
             return UNDECIDED, 0
-        return UNDECIDED if ruling.value is None else ruling.value, ruling.tokens
+        return UNDECIDED if judgement.value is None else judgement.value, judgement.tokens

@@ -30,7 +30,7 @@ class Verdict:
 
 
 @dataclass(frozen=True, slots=True)
-class Marking:
+class LabelledSteps:
     """One source's verdicts on a rollout's steps: in order, with no gaps, from the last user message on."""
 
     source: str
@@ -46,14 +46,14 @@ class Pair:
     worse: Step
 
 
-def markings(record: Record, context: Context) -> Iterator[Marking]:
+def labelled_steps(record: Record, context: Context) -> Iterator[LabelledSteps]:
     """The step labels of a rollout, with the most trusted source first."""
     for made in _annotations(record, context, StepMarks):
         if made.done and made.steps:
-            yield Marking(made.credit, made.steps)
+            yield LabelledSteps(made.credit, made.steps)
     labels = context.labels.latest(record)
     if labels and labels.steps and context.choices.source != "human":
-        yield Marking("rollouts", labels.steps)
+        yield LabelledSteps("rollouts", labels.steps)
 
 
 def verdict(record: Record, context: Context) -> Verdict | None:

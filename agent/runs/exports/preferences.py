@@ -10,7 +10,7 @@ from itertools import accumulate
 from workings.common.seeds import derive_id
 from workings.runs.exports.base import Context, Format, Row, Selection
 from workings.runs.exports.conversation import moves
-from workings.runs.exports.evidence import Marking, Pair, markings, pairs, verdict, why_no_verdict
+from workings.runs.exports.evidence import LabelledSteps, Pair, labelled_steps, pairs, verdict, why_no_verdict
 from workings.runs.exports.sft import MESSAGES, spoken, turn_rows
 from workings.runs.store.annotations import HUMAN
 from workings.runs.store.spans import message_steps, whole_turns
@@ -73,10 +73,10 @@ def _judged_turns(selection: Selection, context: Context) -> Iterator[Row]:
     right = (each.trajectory for each in selection.group.records if each.sample in wholes and wholes[each.sample].good)
     sound = {state for trajectory in right if trajectory for state in _states(trajectory.leaf)}
     for record, trajectory in spoken(selection, context):
-        turns, marking = whole_turns(trajectory.leaf), next(markings(record, context), None)
+        turns, labelled = whole_turns(trajectory.leaf), next(labelled_steps(record, context), None)
         whole = wholes.get(record.sample)
-        if marking and (marking.source.startswith(HUMAN) or not (whole and whole.source.startswith(HUMAN))):
-            source, labels = marking.source, list(_marked(turns, marking))
+        if labelled and (labelled.source.startswith(HUMAN) or not (whole and whole.source.startswith(HUMAN))):
+            source, labels = labelled.source, list(_marked(turns, labelled))
         elif whole:
             # A wrong rollout's turn is not to blame if a right rollout took it too.
             blameless = [state in sound for state in _states(trajectory.leaf)]
@@ -96,12 +96,12 @@ def _states(leaf: Step) -> list[str]:
     return list(accumulate(moves(leaf), derive_id, initial=""))[1::2]
 
 
-def _marked(turns: list[Step], marking: Marking) -> Iterator[bool | None]:
+def _marked(turns: list[Step], labelled: LabelledSteps) -> Iterator[bool | None]:
     """Turns after the first bad one had a spoiled start, and get no verdict."""
     spoiled = False
     for step in turns:
         ids = {piece.id for piece in message_steps(step)}
-        marks = [mark.good for mark in marking.marks if mark.step in ids]
+        marks = [mark.good for mark in labelled.marks if mark.step in ids]
         yield all(marks) if marks and not spoiled else None
         spoiled = spoiled or not all(marks)
 

@@ -6,7 +6,7 @@ from typing import TypedDict
 
 from workings.runs.exports.base import Columns, Context, Format, Row, Selection
 from workings.runs.exports.credit import SearchValues
-from workings.runs.exports.evidence import Marking, markings
+from workings.runs.exports.evidence import LabelledSteps, labelled_steps
 from workings.runs.exports.sft import about, spoken
 from workings.runs.store.annotations import StepMark
 from workings.runs.store.records import Record
@@ -17,22 +17,25 @@ SHEPHERD_TAG = "ки"
 _GOOD = 0.5
 """The least value of a good step in a search."""
 
-Layout = Callable[[Task, str, Marking], Row | str]
+Layout = Callable[[Task, str, LabelledSteps], Row | str]
 """From a task, its question as it was asked, and labels: a row, or the reason why there is none."""
 
 
 def _rows(layout: Layout, selection: Selection, context: Context) -> Iterator[Row]:
     for record, trajectory in spoken(selection, context):
-        rows = [(layout(record.task, question_text(trajectory.leaf), each), each) for each in markings(record, context)]
+        rows = [
+            (layout(record.task, question_text(trajectory.leaf), each), each)
+            for each in labelled_steps(record, context)
+        ]
         if not rows and layout is _prm and (valued := list(_from_values(record, context))):
             yield from valued
         elif not rows:
             context.left_out["with no step labels (see workings label and workings annotate)"] += 1
-        for row, marking in rows:
+        for row, labelled in rows:
             if isinstance(row, str):
                 context.left_out[row] += 1
             else:
-                yield about(record) | row | {"source": marking.source}
+                yield about(record) | row | {"source": labelled.source}
 
 
 def _from_values(record: Record, context: Context) -> Iterator[Row]:
@@ -50,16 +53,16 @@ def _from_values(record: Record, context: Context) -> Iterator[Row]:
             yield about(record) | row | {"source": context.value_source}
 
 
-def _prm(task: Task, question: str, marking: Marking) -> Row:
-    marks = marking.marks
+def _prm(task: Task, question: str, labelled: LabelledSteps) -> Row:
+    marks = labelled.marks
     return {"prompt": question, "completions": [mark.text for mark in marks], "labels": [mark.good for mark in marks]}
 
 
-def _shepherd(task: Task, question: str, marking: Marking) -> Row | str:
-    steps = [f"Step {number}: {mark.text} " for number, mark in enumerate(marking.marks, 1)]
+def _shepherd(task: Task, question: str, labelled: LabelledSteps) -> Row | str:
+    steps = [f"Step {number}: {mark.text} " for number, mark in enumerate(labelled.marks, 1)]
     if any(SHEPHERD_TAG in text for text in (question, *steps)):
         return f"with the step tag {SHEPHERD_TAG} in their text"
-    signed = (step + ("+" if mark.good else "-") for step, mark in zip(steps, marking.marks, strict=True))
+    signed = (step + ("+" if mark.good else "-") for step, mark in zip(steps, labelled.marks, strict=True))
     return {
         "input": f"{question} " + "\n".join(step + SHEPHERD_TAG for step in steps),
         "label": f"{question} " + "\n".join(signed),
@@ -89,10 +92,10 @@ class _Label(TypedDict):
     finish_reason: str
 
 
-def _prm800k(task: Task, question: str, marking: Marking) -> Row:
+def _prm800k(task: Task, question: str, labelled: LabelledSteps) -> Row:
     """As in that data set's second phase, a solution ends at its first bad step."""
     label = _Label(steps=[], finish_reason="solution")
-    for mark in marking.marks:
+    for mark in labelled.marks:
         neutral = isinstance(mark, StepMark) and mark.mark == "neutral"
         rated = _RatedCompletion(text=mark.text, rating=0 if neutral else 1 if mark.good else -1, flagged=False)
         label["steps"].append(
@@ -102,7 +105,7 @@ def _prm800k(task: Task, question: str, marking: Marking) -> Row:
             label["finish_reason"] = "found_error"
             break
     asked = _Question(problem=question, ground_truth_answer=next(iter(task.key.gold), None))
-    return {"labeler": marking.source, "question": asked, "label": label}
+    return {"labeler": labelled.source, "question": asked, "label": label}
 
 
 def _format(layout: Layout, columns: Columns) -> Format:

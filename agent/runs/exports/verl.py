@@ -17,7 +17,7 @@ from workings.runs.store.tasks import encode_task
 from workings.turn import Message
 
 
-class _Said(TypedDict):
+class _ChatMessage(TypedDict):
     role: str
     content: str
 
@@ -34,8 +34,8 @@ class _Extra(TypedDict):
     """The whole task as JSON, from which our agent loop scores a rollout."""
 
 
-def _plain(messages: Iterable[Message]) -> list[_Said]:
-    return [_Said(role=each["role"], content=_with_thought(tidy(each))) for each in messages]
+def _plain(messages: Iterable[Message]) -> list[_ChatMessage]:
+    return [_ChatMessage(role=each["role"], content=_with_thought(tidy(each))) for each in messages]
 
 
 def _with_thought(message: Message) -> str:
@@ -72,7 +72,7 @@ def _conversations(selection: Selection, context: Context) -> Iterator[Row]:
             yield about(record) | {"messages": _plain(context.presenter.show(end, format).messages)}
 
 
-_PROMPT = {"data_source": str, "prompt": list[_Said], "reward_model": _RewardModel, "extra_info": _Extra}
+_PROMPT = {"data_source": str, "prompt": list[_ChatMessage], "reward_model": _RewardModel, "extra_info": _Extra}
 
 VERL = Format(_PROMPT, _prompts, _check_prompts)
-VERL_SFT = Format({"task_id": str, "sample": int, "messages": list[_Said]}, _conversations, verified=True)
+VERL_SFT = Format({"task_id": str, "sample": int, "messages": list[_ChatMessage]}, _conversations, verified=True)

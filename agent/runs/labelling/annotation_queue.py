@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 SITTING = 1000
-"""The most that one sitting is offered."""
+"""The most that one session is offered."""
 
 
 @dataclass(frozen=True, slots=True)

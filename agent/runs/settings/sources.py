@@ -18,7 +18,7 @@ _CALLS = group("API calls")
 
 @_FLAGS
 @dataclass(frozen=True, kw_only=True)
-class Calling:
+class ApiCallSettings:
     record: Annotated[str | None, _CALLS] = None
     """Record API calls in this file. A read that is already in the file is answered from it."""
     replay: Annotated[str | None, _CALLS] = None
@@ -47,7 +47,7 @@ class Calling:
 
 @_FLAGS
 @dataclass(frozen=True, kw_only=True)
-class Sources(Calling):
+class Sources(ApiCallSettings):
     index: str | None = None
     """Let the model search the documents in this index, which `workings index` made."""
     rerank: bool = False

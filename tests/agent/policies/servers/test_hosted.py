@@ -205,7 +205,7 @@ async def test_a_judge_gives_up_its_temperature_where_only_one_is_accepted(kind)
         return f"VERDICT-{str(ask.body).partition('VERDICT-')[2][:8]}: 10"
 
     async with hosted(kind, script) as (agent, _):
-        assert (await Judge(agent.policy).rule("Is it kind?", {"reply": "Thanks."})).value == 1
+        assert (await Judge(agent.policy).rate("Is it kind?", {"reply": "Thanks."})).value == 1
 
 
 @pytest.mark.parametrize(
