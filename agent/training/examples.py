@@ -20,6 +20,8 @@ from workings.turn import Message
 Example = dict[str, list[Any]]
 Tools = tuple[ToolSpec, ...]
 
+_ROLES = ("system", "user", "assistant", "tool")
+
 
 class Chats:
     """Examples for a policy, in its own template and format, whichever model wrote the rows."""
@@ -109,6 +111,8 @@ def _messages(row: Row, column: str) -> list[Message]:
     messages = _objects(row.get(column))
     if not messages or not all(isinstance(each, dict) and "role" in each for each in messages):
         raise UsageError(f"it needs {column}, a list of chat messages")
+    if others := [each["role"] for each in messages if each["role"] not in _ROLES]:  # Templates skip such a message.
+        raise UsageError(f"a message's role must be one of {', '.join(_ROLES)}, not {others[0]!r:.40}")
     return messages
 
 

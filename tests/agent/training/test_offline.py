@@ -105,6 +105,13 @@ def test_bad_data_and_settings_are_named(sums, quick, tmp_path, train, format, o
     assert not quick.out.exists()
 
 
+def test_a_message_that_the_template_would_skip_is_refused(quick, tmp_path):
+    messages = [{"role": "User", "content": "2 + 2?"}, {"role": "assistant", "content": "4"}]
+    (tmp_path / "rows.jsonl").write_text(json.dumps({"messages": messages}))
+    with pytest.raises(UsageError, match=r"line 1 .* not 'User'"):
+        train_sft(tmp_path / "rows.jsonl", quick)
+
+
 def test_a_folder_of_something_else_is_never_written_to(sums, quick):
     with pytest.raises(UsageError, match="something other than a training job"):
         train_sft(sums[0], replace(quick, out=quick.model))
