@@ -85,6 +85,11 @@ class Grader:
             terms.insert(0, _Term(AUTO, None, spec=AUTO))
         self._terms = terms
 
+    @property
+    def uses_auto(self) -> bool:
+        """Whether each task's own verifier is among the rewards."""
+        return any(term.spec == AUTO for term in self._terms)
+
     def describe(self) -> list[dict[str, Any]]:
         """The rewards and their weights, as JSON for a run's record."""
         return [
@@ -118,7 +123,7 @@ class Grader:
             return None
         if trajectory.stop_reason is StopReason.CANCELLED:
             return Score.unscored("the episode was cancelled")
-        if "steps" not in parts and any(term.spec == AUTO for term in self._terms) and step_rewards(trajectory):
+        if "steps" not in parts and self.uses_auto and step_rewards(trajectory):
             parts["steps"] = 1.0, self._task_verifier("steps")
         scores = await together(
             _score(name, each, task, trajectory, self._seconds) for name, (_, each) in parts.items()

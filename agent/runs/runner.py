@@ -268,11 +268,22 @@ class Runner:
         environment = self.agent.environment
         if environment and environment.has_reward:
             return replace(task, verifier="environment")
-        ended = trajectory and any(seen.done and seen.reward is not None for seen in trajectory.leaf.observations)
-        by_steps = environment and (
-            ended or environment.scored_by_steps or (environment.step_rewards and not verifier_for(task))
-        )
-        return replace(task, verifier="steps") if by_steps else task
+        keyed = bool(environment and verifier_for(task))
+        if environment and (environment.scored_by_steps or (environment.step_rewards and not keyed)):
+            return replace(task, verifier="steps")
+        if environment and trajectory and _scored_by_its_steps(trajectory, keyed) and self.grader.uses_auto:
+            # The prompts have been sent, and rollouts that earned nothing were scored in another way, or not at all.
+            raise UsageError(
+                f"A step of {environment.name} gave a reward, which could not be told from its source before the run. "
+                "Set `scored_by_steps = True` in the class, or give it a get_reward method, and start a new run."
+            )
+        return task
+
+
+def _scored_by_its_steps(trajectory: Trajectory, keyed: bool) -> bool:
+    """Beside an answer key, only a reward that ends the episode shows that. Any other is added to the answer's."""
+    seen = (each for step in trajectory.steps for each in step.observations)
+    return any(each.reward is not None and (each.done or not keyed) for each in seen)
 
 
 def declared_tools(task: Task) -> list[SchemaTool] | None:

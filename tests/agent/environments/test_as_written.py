@@ -64,13 +64,23 @@ class Indirect(Game):
         return Observation("Noted.", False, True, float(number == self.target), True)
 
 
+class Declared(Indirect):
+    scored_by_steps = True
+
+
 def outcomes(agent, tasks, folder):
     return [(record.status, record.reward) for record in generate(agent, tasks, folder).records()]
 
 
-@pytest.mark.parametrize("game", [Decorated, Marked, Helped, Indirect])
+@pytest.mark.parametrize("game", [Decorated, Marked, Helped, Declared])
 def test_a_game_is_scored_by_its_steps_and_not_by_a_column_that_looks_like_an_answer(game, tmp_path):
     assert outcomes(Agent(PLAY, env=game), [{"prompt": "Play.", "target": 7}], tmp_path) == [("right", 1)]
+
+
+def test_a_game_that_shows_itself_only_as_it_runs_is_not_scored_in_two_ways(tmp_path):
+    """A rollout that did not play would otherwise earn the reward by naming the target."""
+    with pytest.raises(UsageError, match="scored_by_steps = True"):
+        outcomes(Agent(PLAY, env=Indirect), [{"prompt": "Play.", "target": 7}], tmp_path)
 
 
 def test_text_in_a_column_is_read_as_the_type_that_reset_names():
