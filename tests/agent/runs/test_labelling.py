@@ -3,6 +3,7 @@ from dataclasses import dataclass, replace
 from itertools import count, pairwise
 
 import pytest
+from langchain_core.runnables import RunnableLambda
 from langgraph.types import interrupt
 
 from support.counting import DEPTH, QUESTION, STEP_TOKENS, counter, is_right, script, step_is_good
@@ -173,3 +174,14 @@ async def test_a_tool_that_interrupts_a_rollout_is_refused(monkeypatch):
     monkeypatch.setattr("support.tools._Total.call", lambda self, arguments: interrupt("May I?"))
     with pytest.raises(UsageError, match="interrupt"):
         await Labeller(counter(slip=0)[0], [outcome], is_right).solvable()
+
+
+async def test_a_callback_handler_sees_each_rollout_as_a_graph():
+    agent, outcome = counter(slip=0)[0], await slipped(None)
+
+    async def probe(_):
+        return await Labeller(agent, [outcome], is_right, method="full", rollouts=3).solvable()
+
+    events = [event async for event in RunnableLambda(probe).astream_events(None)]
+    starts = [event["name"] for event in events if event["event"] == "on_chain_start"]
+    assert starts.count("react") == 2 * (1 + DEPTH + 1)  # Two new rollouts, each a graph and a node for each step.
