@@ -37,12 +37,12 @@ _THINKING = re.compile(r"<(?:seed:)?think(?:ing)?>|\[THINK\]")
 _SPACES = dict.fromkeys([0xA0, 0x1680, *range(0x2000, 0x200B), 0x202F, 0x205F, 0x3000], " ") | {0x200B: "", 0xFEFF: ""}
 _FIELD = re.compile(
     r"""["'](?:final[_ ]?)?answer["']\s*:\s*"""
-    r"""("(?>(?:\\.|[^"\\])*)"|'[^'\n]*+'|\[[^:{}]{0,1000}\]|-?\d[\d.e+-]*+|true|false)(?=\s*+[,}])""",
+    r"""("(?>(?:\\.|[^"\\]++)*)"|'[^'\n]*+'|\[[^:{}]{0,1000}\]|-?\d[\d.e+-]*+|true|false)(?=\s*+[,}])""",
     re.I,
 )
 _BOX = re.compile(r"\\(?:boxed|fbox|framebox)(?![a-zA-Z])\s*(?:\{|(?P<bare>[^\s${}]+))")
 _BLANK = re.compile(
-    r"(?>(?:\\phantom\{[^{}]*\}|\\q?quad|\\[,; ]|[\s?_.])*)"
+    r"(?>(?:\\phantom\{[^{}]*\}|\\q?quad|\\[,; ]|[\s?_.]++)*)"
     r"|(?i:(?:\\text\{|\W)?(?:(?:your|final)[ _])*answer(?: here)?\W?)"
 )
 """An empty box, or one that quotes the instruction."""

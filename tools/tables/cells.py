@@ -13,7 +13,7 @@ from workings.tools.errors import UsageError
 from workings.tools.tables.delimited import LocalNumber
 from workings.tools.tables.json_rows import parse_json
 
-_ITEM = r"""(?:'(?>(?:\\.|[^'\\])*)'|"(?>(?:\\.|[^"\\])*)"|-?\d++(?:\.\d*+)?)"""
+_ITEM = r"""(?:'(?>(?:\\.|[^'\\]++)*)'|"(?>(?:\\.|[^"\\]++)*)"|-?\d++(?:\.\d*+)?)"""
 _PRINTED_ARRAY = re.compile(rf"\[ *+{_ITEM}(?:\s++{_ITEM})+ *\]")
 
 
