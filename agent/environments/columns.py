@@ -33,7 +33,7 @@ class ResetParameters:
 
     def arguments(self, row: Row, seed: int) -> dict[str, Any]:
         """The columns that `reset` takes. A row's own `seed` comes before the group's."""
-        unfilled = {canonical(name): name for name in self.named if name not in row}
+        unfilled = {canonical(name): name for name in self.named.keys() - set(row)}
         given = {"seed": seed} | {unfilled.pop(canonical(name), name): value for name, value in row.items()}
         required = [name for name, each in self.named.items() if each.default is each.empty]
         if missing := [name for name in required if name not in given]:
