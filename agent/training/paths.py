@@ -68,7 +68,12 @@ class KnownPaths:
 
 
 def starts(path: Sequence[Step]) -> list[Sequence[Step]]:
-    """The beginnings of a path from which a rollout can go on, shortest first. Each ends with a whole turn."""
+    """The beginnings of a path from which a rollout can go on, shortest first. Each ends with a whole turn.
+
+    In a world, the last call is never given. With the work all done, any harmless nonsense would be rewarded.
+    """
+    if path and path[0].origin.world_seed is not None:
+        path = path[: max((at for at, step in enumerate(path) if step.observations), default=len(path))]
     return [path[: at + 1] for at, step in enumerate(path) if step.turn and not step.stop_reason and not step.paused]
 
 

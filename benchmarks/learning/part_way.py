@@ -23,7 +23,7 @@ from workings.training.paths import KnownPaths
 
 RECIPES = ("part-way", "plain", "sft")
 TRAINING_TASKS, SFT_TASKS, HELD_OUT_TASKS, HELD_OUT_SEED = 512, 64, 64, 1000
-BATCH, SAMPLES, LEARNING_RATE = 16, 8, 3e-4
+BATCH, SAMPLES, LEARNING_RATE = 16, 8, 1e-4
 KINDS = ("swap",)
 SOLVED, SOLVED_UPDATES = 0.95, 3
 
@@ -61,12 +61,11 @@ def demonstrations(rows: list[dict[str, Any]], file: Path) -> Path:
 def train(recipe: str, seed: int, options: argparse.Namespace) -> Trained:
     deadline, out = _Deadline(time.process_time() + 60 * options.minutes), options.out / f"{recipe}-{seed}"
     rows, model = tasks(TRAINING_TASKS, seed, KINDS), options.model
-    shared = {"seed": seed, "learning_rate": LEARNING_RATE}
     out.mkdir(parents=True, exist_ok=True)
     if recipe == "sft":
         data = demonstrations(rows[:SFT_TASKS], out / "paths.jsonl")
-        model = str(train_sft(data, Training(model=model, out=out / "sft", **shared)).folder)
-    training = Training(model=model, out=out / "grpo", batch_size=BATCH, **shared)
+        model = str(train_sft(data, Training(model=model, out=out / "sft", seed=seed)).folder)
+    training = Training(model=model, out=out / "grpo", batch_size=BATCH, seed=seed, learning_rate=LEARNING_RATE)
     online = Online(samples=SAMPLES, kl=0, paths=("reference",) * (recipe == "part-way"))
     return train_grpo(agent(model), rows, training, online, callbacks=[deadline])
 
@@ -80,7 +79,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("out/part-way"))
     parser.add_argument("--model", default="ibm-granite/granite-4.0-350m")
-    parser.add_argument("--minutes", type=float, default=40, help="of processor time for each recipe and seed")
+    parser.add_argument("--minutes", type=float, default=30, help="of processor time for each recipe and seed")
     parser.add_argument("--recipes", nargs="*", choices=RECIPES, default=RECIPES)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     options = parser.parse_args()

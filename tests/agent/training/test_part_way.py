@@ -13,6 +13,7 @@ from workings.policies.scripted import ScriptedPolicy, call
 from workings.runs import Run, export, figures, generate, read_tasks
 from workings.runs.runner import Runner
 from workings.runs.tasks import Layout
+from workings.tools import calculator
 from workings.training import Online, Rollouts, Training, train_grpo
 from workings.training.episodes import Draw, TokenRow, play
 from workings.training.part_way import start_part_way
@@ -90,7 +91,7 @@ def test_the_start_is_where_the_policy_sometimes_succeeds(sure_from):
 
 def test_a_group_that_no_start_helps_stays_as_it_was():
     chosen, sampled = update(ScriptedPolicy(lambda _: call("climb", rung=-1)), ladder(), KnownPaths(["reference"]))
-    assert given(chosen) == 0 and [given(group) for group in sampled] == [4, 6, 7, 8]
+    assert given(chosen) == 0 and [given(group) for group in sampled] == [4, 6, 7]
 
 
 @pytest.mark.parametrize(
@@ -158,6 +159,12 @@ def test_a_simulated_users_recorded_words_are_kept(tmp_path):
     assert record.status == "right" and "Up, please." in record.trajectory.messages[0]["content"]
 
 
+def test_the_last_call_is_given_only_where_an_answer_is_left_to_write():
+    in_a_world = Agent(climber(0, height=2), env=Ladder).run("Climb.", columns={"height": 2})
+    asked = Agent(ScriptedPolicy([call("calculator", expression="6 * 7"), "42"]), tools=[calculator]).run("6 * 7?")
+    assert [len(start) - 1 for start in starts(in_a_world.steps)] == [1] == [len(s) - 1 for s in starts(asked.steps)]
+
+
 def test_an_earlier_right_rollout_is_a_path():
     paths = KnownPaths()
     assert not update(climber(4), ladder(), paths)[1]
@@ -185,7 +192,7 @@ def test_training_starts_part_way_and_its_run_stays_usable(sums, tmp_path, cli):
 
     def lucky(task, trajectory, env):
         last = trajectory.turns[-1]
-        return float(env.at == 2 and (last.tokens is None or last.tokens.sampled[0] % 2))
+        return float(env.at >= 1 and (last.tokens is None or last.tokens.sampled[0] % 2))
 
     training = Training(model=sums[1], out=tmp_path / "job", steps=1, batch_size=16)
     online = Online(kl=0, paths=("reference",))
@@ -195,12 +202,12 @@ def test_training_starts_part_way_and_its_run_stays_usable(sums, tmp_path, cli):
     assert {each["eval_accuracy"] for each in log if "eval_accuracy" in each} == {0}
     run = Run(tmp_path / "job" / "rollouts")
     found = figures(run)
-    assert found["part_way"] == 32 and found["updates"][0]["accuracy"] == 0
+    assert found["part_way"] == 16 and found["updates"][0]["accuracy"] == 0
     for format in ("grpo", "sft", "sft-turns", "kto", "reward", "messages", "atif"):
         assert export(run, format, tmp_path / f"{format}.jsonl").rows
     assert not any("tool_calls" in row["completion"][0] for row in read_jsonl(tmp_path / "sft-turns.jsonl"))
     assert {sum(row["loss_mask"]) for row in read_jsonl(tmp_path / "grpo.jsonl")} == {1}
-    assert "32 started part-way" in " ".join(cli("report", run.folder)[1].split())
+    assert "16 started part-way" in " ".join(cli("report", run.folder)[1].split())
 
 
 def test_the_command_takes_paths_and_its_rollouts_pass_an_audit(sums, tmp_path, cli):
@@ -213,9 +220,9 @@ def test_the_command_takes_paths_and_its_rollouts_pass_an_audit(sums, tmp_path, 
         status, said = cli(*command, "--paths", "reference")
         assert not status and said.count("Update 1 of 1") == updates, said
     assert "paths" in cli(*command)[1]
-    assert {record.usage.given_turns for record in Run(out / "rollouts").records()} == {0, 1, 2}
+    assert {record.usage.given_turns for record in Run(out / "rollouts").records()} == {0, 1}
     audit = json.loads(cli("audit", out / "rollouts", "--json")[1])
-    assert audit["passed"] and audit["calls_replayed"] == 8 * (1 + 2)
+    assert audit["passed"] and audit["calls_replayed"] == 8
 
 
 def test_a_harness_cannot_start_part_way():
