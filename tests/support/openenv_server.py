@@ -1,4 +1,7 @@
-"""A real OpenEnv server on a loopback port that it prints. Its arguments are `counter` or `shelf`, and its capacity."""
+"""A real OpenEnv server on a loopback port that it prints.
+
+Its arguments are `counter` or `shelf`, its capacity, and optionally the seconds that it waits for the answer to a ping.
+"""
 
 import socket
 import sys
@@ -67,4 +70,6 @@ kinds = {"counter": (Counter, Add, Total), "shelf": (Shelf, CallToolAction, Call
 app = create_fastapi_app(*kinds[sys.argv[1]], max_concurrent_envs=int(sys.argv[2]))
 listener = socket.create_server(("127.0.0.1", 0), backlog=512)
 print(f"http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
-uvicorn.Server(uvicorn.Config(app, log_level="critical", ws_ping_interval=0.5, ws_ping_timeout=2)).run([listener])
+ping_seconds = int(sys.argv[3]) if sys.argv[3:] else 2
+config = uvicorn.Config(app, log_level="critical", ws_ping_interval=0.5, ws_ping_timeout=ping_seconds)
+uvicorn.Server(config).run([listener])

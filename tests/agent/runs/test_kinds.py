@@ -54,7 +54,7 @@ def url(tmp_path_factory):
 @pytest.fixture(scope="module")
 def openenv():
     """It has one session, as such a server has by default."""
-    words = [sys.executable, ROOT / "tests/support/openenv_server.py", "counter", "1"]
+    words = [sys.executable, ROOT / "tests/support/openenv_server.py", "counter", "1", "60"]
     with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
         yield process.stdout.readline().strip()
         process.kill()
