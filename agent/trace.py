@@ -116,8 +116,6 @@ class Step:
     """What a harness returned, where that is not the model's last message."""
     recap: Recap | None = None
     """Set where a new context only restates the conversation so far, and at a root that goes on from such a one."""
-    given: bool = False
-    """Whether its turn was taken from a known good path. The model reads it, and sampled none of it."""
 
     @classmethod
     def root(
@@ -294,12 +292,12 @@ class Trajectory:
 
     @property
     def token_exact(self) -> bool:
-        return all(step.turn.tokens is not None for step in self.steps if step.turn and not step.given)
+        return all(turn.tokens is not None for turn in self.turns)
 
     def segments(self) -> list[Segment]:
         """The exact sequences that the model saw: one, unless history was rewritten or the context replaced."""
         runs: list[dict[Step, Tokens]] = []
-        for step, turn in ((step, step.turn) for step in self.steps if step.turn and not step.given):
+        for step, turn in ((step, step.turn) for step in self.steps if step.turn):
             if turn.tokens is None:
                 raise ValueError("This trajectory came from a chat server, so its token ids are not known.")
             if turn.tokens.starts_segment:

@@ -16,7 +16,7 @@ from workings.policies.base import Policy, Sampling
 from workings.tools.base import Session
 from workings.tools.world import World
 from workings.trace import Step, StopReason, Trajectory, sampled_tokens
-from workings.turn import Message, Turn
+from workings.turn import Message
 
 Prompt = str | Iterable[Message]
 
@@ -112,15 +112,6 @@ class Branch:
         await replay(self.state, steps, on_problem)
         await self.state.release_world()
         self.step = steps[-1] if steps else self.step
-
-    async def follow(self, path: Sequence[Step]) -> None:
-        """From a root, take the turns of another episode's path as given, with the state that they left."""
-        await replay(self.state, path)
-        for step in path:
-            if (turn := step.turn) and not turn.paused:
-                said = Turn(turn.text, turn.content, turn.thought, turn.calls)
-                heard = {"observations": step.observations, "user_reply": step.user_reply}
-                self.step = self.step.child(step.id, turn=said, given=True, **heard)
 
     async def close(self) -> None:
         if self.endings is not None and self.done and self.state.world and self.step.id not in self.endings:

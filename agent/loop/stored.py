@@ -26,7 +26,6 @@ class Node(msgspec.Struct, omit_defaults=True):
     new_context: bool = False
     answer: str | None = None
     recap: Recap | None = None
-    given: bool = False
 
 
 class StoredRoot(msgspec.Struct, omit_defaults=True):

@@ -21,7 +21,6 @@ from workings.environments.state import EnvironmentState
 from workings.environments.workspace.columns import is_workspace
 from workings.environments.workspace.environment import Workspace
 from workings.errors import InfrastructureError, UsageError
-from workings.loop.branch import Branch
 from workings.policies.base import Policy, Sampling, fitted
 from workings.rewards.base import Score
 from workings.rewards.grader import Grader
@@ -35,7 +34,7 @@ from workings.strategies.single import React
 from workings.task import Task
 from workings.tools.base import Tool
 from workings.tools.schema import SchemaTool
-from workings.trace import Step, Trajectory
+from workings.trace import Trajectory
 from workings.turn import Message, with_text
 
 if TYPE_CHECKING:
@@ -188,13 +187,10 @@ class Runner:
             settings=self.settings,
         )
 
-    async def roll_out(
-        self, task: Task, seed: int, sample: int = 0, position: int = 0, given: Sequence[Step] = ()
-    ) -> Line:
+    async def roll_out(self, task: Task, seed: int, sample: int = 0, position: int = 0) -> Line:
         """Generate and score one rollout. The samples of one task and seed are a group.
 
         Its own seed depends on neither the order of work nor the attempt. `position` is the task's place in its run.
-        `given` is the beginning of a known path, with its root. The rollout goes on from there, in that path's world.
         """
 
         async def verify(trajectory: Trajectory) -> float:
@@ -203,20 +199,15 @@ class Runner:
         async with AsyncExitStack() as stack:
             if (strategy := self.strategy_for(verify)) is not self.strategy:
                 stack.push_async_callback(strategy.aclose)
-            world_seed = given[0].origin.world_seed if given else None
-            world_seed = derive_seed(seed, task.id) if world_seed is None else world_seed
-            scenario = await stack.enter_async_context(self.scenario(task, world_seed))
+            scenario = await stack.enter_async_context(self.scenario(task, derive_seed(seed, task.id)))
             check_isolation = await scenario.isolation_check()
             instruction, own_seed = self.grader.instruction(self._graded(task)), derive_seed(seed, task.id, sample)
             if self.harness:
                 outcome = await self.harness.solve(self.agent, with_text(task.messages, instruction), own_seed)
             else:
-                tools, first_seed = declared_tools(task), given[0].origin.seed if given else own_seed
                 root = await strategy.start(
-                    self.agent, task.messages, tools, instruction, seed=first_seed, env=scenario
+                    self.agent, task.messages, declared_tools(task), instruction, seed=own_seed, env=scenario
                 )
-                if given:
-                    await self._go_on_from(given, await stack.enter_async_context(root), own_seed)
                 outcome = await stack.enter_async_context(strategy.attempt(root))
             started = time.monotonic()
             score = await self.score(task, outcome.trajectory)
@@ -253,15 +244,6 @@ class Runner:
     async def aclose(self) -> None:
         async with self.resources, aclosing(self.workspace):
             await self.scenarios.aclose()
-
-    async def _go_on_from(self, given: Sequence[Step], root: Branch, seed: int) -> None:
-        if self.agent.user:  # A simulated user opens differently each time, and the path answers what it said then.
-            system = [message for message in root.step.inputs if message["role"] == "system"]
-            said = [message for message in given[0].inputs if message["role"] != "system"]
-            origin = root.step.origin
-            root.step = Step.root([*system, *said], origin.tools, origin.seed, origin.world_seed)
-        await root.follow(given)
-        root.seed = seed
 
     def _graded(self, task: Task, trajectory: Trajectory | None = None) -> Task:
         """An environment's own reward comes before any answer that the task's columns seem to hold."""

@@ -28,10 +28,6 @@ class Draw:
     task: Task
     seed: int
     sample: int = 0
-    given: Sequence[Step] = ()
-    """The beginning of a known path, to go on from."""
-    script: Policy | None = None
-    """Plays it in place of the model."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,9 +89,7 @@ class _Attempts:
 
     async def _roll_out(self, runner: Runner) -> Line:
         task = self.draw.task
-        line = await runner.using(self.draw.script).roll_out(
-            task, self.draw.seed, self.draw.sample, given=self.draw.given
-        )
+        line = await runner.roll_out(task, self.draw.seed, self.draw.sample)
         if (score := line.score) is None:
             raise UsageError(f"Training needs an answer key or a --reward, and the task {task.id} has none.")
         if not self.scorer or score.reward is None:

@@ -27,12 +27,10 @@ from workings.training.episodes import Draw
 from workings.training.grpo import TreeGRPOTrainer
 from workings.training.job import Job, freeing
 from workings.training.libraries import transformers, trl
-from workings.training.recording import ROLLOUTS_FOLDER, add_groups, describe_unloaded, open_run, recorded_turn_limit
+from workings.training.recording import add_groups, describe_unloaded, open_run, recorded_turn_limit
 from workings.training.rollouts import Rollouts
 from workings.training.settings import Online, Trained, Training
 from workings.training.templates import trainers_template
-
-_FOR_ROLLOUTS = ("scorer_weight", "advantages", "replace_flat", "part_way", "paths", "rewrite_history")
 
 
 @freeing()
@@ -63,7 +61,7 @@ def train_grpo(
             "grpo samples its own rollouts, so it takes a file of tasks, and this is a run. "
             "To learn from the rollouts of a run, use workings train pg, sft or dpo."
         )
-    own = {name: getattr(online, name) for name in _FOR_ROLLOUTS}
+    own = {name: getattr(online, name) for name in ("scorer_weight", "advantages", "replace_flat", "rewrite_history")}
     made = Rollouts(agent, rewards=rewards, harness=harness, scorer=scorer, tool_format=training.tool_format, **own)
     with closing(made) as rollouts:
         arguments = _configuration(job, online, rollouts.runner.agent)
@@ -73,14 +71,11 @@ def train_grpo(
         learned = rollouts.read(tasks, layout)
         if len(learned) < (needed := job.update_size // online.samples):
             raise UsageError(f"One update takes {needed} tasks, and there are {len(learned)}. Lower --batch-size.")
-        data = rollouts.dataset(learned)
         scoring = None if held_out is None else _HeldOut(rollouts, rollouts.read(held_out, layout), online.eval_every)
 
         def make_trainer(**passes: Any) -> Any:
-            given = {"processing_class": job.tokenizer, "rollout_func": rollouts, **passes}
-            if rollouts.paths and (earlier := run_at(job.folder.path / ROLLOUTS_FOLDER)):
-                rollouts.paths.remember(record for group in earlier.groups(lazy=True) for record in group.records)
-            trainer = TreeGRPOTrainer(job.model(), rollouts.reward, arguments, data, callbacks=[*callbacks], **given)
+            given = {"processing_class": job.tokenizer, "rollout_func": rollouts, "callbacks": [*callbacks], **passes}
+            trainer = TreeGRPOTrainer(job.model(), rollouts.reward, arguments, rollouts.dataset(learned), **given)
             if scoring:
                 scoring.trainer = trainer
                 trainer.add_callback(scoring)

@@ -5,7 +5,6 @@ import random
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain, groupby, islice, starmap
-from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
 
@@ -19,7 +18,6 @@ from workings.runs.exports.credit import reward_credit
 from workings.runs.exports.samples import NEW_SEGMENT
 from workings.runs.runner import Runner
 from workings.runs.store.records import Record
-from workings.runs.store.run import Run
 from workings.runs.tasks import Layout, Source
 from workings.runs.tasks.reader import source_digest
 from workings.runs.tasks.screening import Screening
@@ -30,12 +28,12 @@ from workings.trace import Step, StopReason, Trajectory
 from workings.training.episodes import Draw, TokenRow, play
 from workings.training.grpo import TreeGRPOTrainer
 from workings.training.libraries import accelerate, datasets
-from workings.training.part_way import Groups, start_part_way
-from workings.training.paths import KnownPaths
 from workings.training.templates import trainers_sampling
 from workings.training.weights import CurrentWeights
 
 logger = logging.getLogger(__name__)
+
+Groups = list[list[Record]]
 
 
 class Rollouts:
@@ -52,8 +50,6 @@ class Rollouts:
         tool_format: How the model writes calls. By default it follows from its chat template.
         advantages: `environment` credits each step with the rewards from there on. It needs `TreeGRPOTrainer`.
         replace_flat: How many times a group whose rewards are all equal may be replaced by one of another task.
-        part_way: Start a group that fails throughout from a step of an earlier right rollout of its task.
-        paths: More known good paths for that: teachers' runs, and names of columns of reference calls.
         rewrite_history: Let the chat template rewrite earlier turns. It needs `TreeGRPOTrainer`.
     """
 
@@ -68,8 +64,6 @@ class Rollouts:
         tool_format: str | None = None,
         advantages: Literal["outcome", "environment"] = "outcome",
         replace_flat: int = 0,
-        part_way: bool = False,
-        paths: Sequence[str | Path | Run] = (),
         rewrite_history: bool = False,
     ) -> None:
         if isinstance(agent, Runner):
@@ -78,9 +72,6 @@ class Rollouts:
             self.runner = Runner(agent, rewards if isinstance(rewards, Grader) else Grader(rewards))
             self._own_grader = self.runner.grader is not rewards
         self.runner = self.runner.with_harness(harness)
-        self.paths = KnownPaths(paths) if part_way or paths else None
-        if self.paths and self.runner.harness:
-            raise UsageError("A harness keeps its own state, so its rollouts cannot start part-way.")
         self.on_groups: Callable[[Groups, int], object] = lambda groups, update: None
         """Is given each training batch, with the groups that were replaced, and the number of its update."""
         self._scorer, self._scorer_weight, self._replace_flat = scorer, scorer_weight, replace_flat
@@ -96,10 +87,7 @@ class Rollouts:
 
     def dataset(self, source: Source, layout: Layout | None = None) -> Any:
         """TRL hands a `rollout_func` only the prompts, so each is a label by which its task is found again."""
-        tasks = self.read(source, layout)
-        if self.paths and not self._tasks:  # A later data set is for evaluation.
-            self.paths.check(tasks)
-        named = {f"[{n}] {task.question}": task for n, task in enumerate(tasks, len(self._tasks))}
+        named = {f"[{n}] {task.question}": task for n, task in enumerate(self.read(source, layout), len(self._tasks))}
         self._tasks |= named
         return datasets.Dataset.from_dict({"prompt": list(named)})
 
@@ -145,7 +133,7 @@ class Rollouts:
         own = draws[trainer.accelerator.process_index * size :][:size]
         records = _gathered(run_blocking(self._play(own, trainer)), trainer)
         failures = [record.score.reason for record in records if record.score and record.reward is None]
-        if len(failures) == len(records) and not any(draw.given or draw.script for draw in draws):
+        if len(failures) == len(records):
             raise InfrastructureError(f"Training stopped, because every rollout failed: {failures[0]}")
         if missing := sum(record.reward is None or not record.usage.output_tokens for record in records):
             why = failures[0] if failures else "their prompts fill the context"
@@ -167,24 +155,13 @@ class Rollouts:
         self._batch = (step, self._batch[1] + 1 if self._batch[0] == step else 0)
         seed = derive_seed(trainer.args.seed, *self._batch)
 
-        sampled: Groups = []
-
-        def play_groups(draws: Sequence[Sequence[Draw]]) -> Groups:
-            records = iter(self.play(list(chain.from_iterable(draws)), trainer) if draws else ())
-            return [list(islice(records, len(group))) for group in draws]
-
         def sample(wanted: list[tuple[str, int]]) -> Groups:
-            draws = [
-                [Draw(self._tasks[name], derive_seed(seed, name), n) for n in range(size)] for name, size in wanted
-            ]
-            groups = play_groups(draws)
-            sampled.extend(groups)
-            if self.paths and trainer.model.training:
-                groups, more = start_part_way(draws, groups, self.paths, play_groups)
-                sampled.extend(more)
-            return groups
+            draws = [Draw(self._tasks[name], derive_seed(seed, name), n) for name, size in wanted for n in range(size)]
+            records = iter(self.play(draws, trainer))
+            return [list(islice(records, size)) for _, size in wanted]
 
-        groups, used = sample([(name, len(list(same))) for name, same in groupby(prompts)]), set(prompts)
+        groups = sample([(name, len(list(same))) for name, same in groupby(prompts)])
+        sampled, used = list(groups), set(prompts)
         for attempt in range(self._replace_flat if trainer.model.training else 0):
             flat = [at for at, group in enumerate(groups) if not _has_spread(group)]
             spare = [name for name in trainer.train_dataset["prompt"] if name not in used] if flat else []
@@ -193,6 +170,7 @@ class Rollouts:
                 break
             used.update(names)
             fresh = sample([(name, len(groups[at])) for name, at in zip(names, flat, strict=False)])
+            sampled += fresh
             for at, group in zip(flat, fresh, strict=False):
                 groups[at] = group
         if trainer.model.training:
@@ -227,13 +205,11 @@ def _has_spread(group: list[Record]) -> bool:
     return mixed([record.reward for record in group if record.usage.output_tokens])
 
 
-def _figures(sampled: Groups) -> dict[str, float]:
-    """Means over all that was sampled from the beginning, so that neither replacing groups nor help flatters them."""
-    groups = [group for group in sampled if not any(record.usage.given_turns for record in group)]
+def _figures(groups: Groups) -> dict[str, float]:
+    """Means over all that was sampled, so that replacing groups does not flatter them."""
     records = [record for group in groups for record in group]
     scored = [record for record in records if record.reward is not None]
     return {
-        "part_way_groups": 1 - len(groups) / len(sampled),
         "accuracy": fmean(record.status == "right" for record in scored),
         "unscored": 1 - len(scored) / len(records),
         "flat_groups": fmean(not _has_spread(group) for group in groups),

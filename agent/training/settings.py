@@ -69,10 +69,6 @@ class Online:
     """With environment, a step is credited only with the rewards from that step on."""
     replace_flat: int = 0
     """How many times a group whose rewards are all equal may be replaced by a group of another task."""
-    part_way: bool = False
-    """If all of a task's rollouts fail, sample it again from the middle of an earlier right rollout."""
-    paths: tuple[str, ...] = ()
-    """More known good paths to start from: a teacher's run, or a column of reference calls. It implies --part-way."""
     rewrite_history: bool = False
     """Let the chat template rewrite earlier turns, as it does when the model is served, such as to drop thinking."""
     vllm_url: str | None = None

@@ -41,7 +41,7 @@ def trainers_sampling(own: Sampling, temperature: float, top_p: float, top_k: in
 class _AppendingTemplate(ChatTemplate):
     def prompt(self, step: Step) -> PromptIds:
         prompt = super().prompt(step)
-        if prompt.earlier or not any(each.turn and not each.given for each in step.context()):
+        if prompt.earlier or not any(each.turn for each in step.context()):
             return prompt
         earlier, new = Trajectory(step).segments()[-1].input_ids, self._after_last_turn(step)
         return PromptIds(earlier, new[1:] if earlier[-1] in self.stop_ids else new)

@@ -57,7 +57,7 @@ class TokenReader:
         return None if same else f"the prompt's ids read {_difference(stored, wanted)}"
 
     def opens_differently(self, trajectory: Trajectory) -> bool:
-        first = next((step for step in trajectory.steps if step.turn and not step.given), None)
+        first = next((step for step in trajectory.steps if step.turn), None)
         tokens = first and first.turn and first.turn.tokens
         return bool(first and first.parent and tokens and self.prompt_problem(tokens, first.parent))
 
@@ -74,7 +74,7 @@ def check_tokens(steps: list[Step], policy: PolicyInfo, reader: TokenReader | No
         if len(step.observations) != len(turn.calls) and (step.observations or not may_go_unanswered):
             return Flag("tokens", step.id, f"{len(turn.calls)} calls have {len(step.observations)} observations")
         if turn.tokens is None:
-            if policy.token_exact and not step.given:
+            if policy.token_exact:
                 return Flag("tokens", step.id, "a turn has no token ids, though the policy is token-exact")
             continue
         before = 0 if turn.tokens.starts_segment else before

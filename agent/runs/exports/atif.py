@@ -45,7 +45,7 @@ def _steps(trajectory: Trajectory) -> Iterator[Row]:
     for step in trajectory.steps:
         if step.parent or not (step.origin.harness and whole):  # A harness words the task for the model itself.
             yield from map(_given, step.inputs)
-        if step.turn and (step in whole or step.given):
+        if step.turn and step in whole:
             pieces, turn = message_steps(step), step.turn
             metrics = _counts(pieces)
             if (segment := sequences.get(step)) and pieces[0] in segment.steps:

@@ -39,7 +39,6 @@ def _accuracy(run: Figures) -> str:
         return "n/a: nothing was scored" + (", as no answers were found (see --answer-column)" * bool(run["ungraded"]))
     notes = [f"{run['right']:,} of {run['right'] + run['wrong']:,} scored"]
     notes += [f"{run['model_judged']:,} model-judged"] * bool(run["model_judged"])
-    notes += [f"{run['part_way']:,} started part-way along a known good path"] * bool(run["part_way"])
     notes += ["guided by the answer key, so no measure of the model"] * run["guided"]
     return f"{percent(run['accuracy'])} ({'; '.join(notes)})"
 

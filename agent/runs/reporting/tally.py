@@ -45,7 +45,6 @@ class Tally:
             self.cost = (self.cost or 0.0) + usage.cost
         if usage.stop_reason:
             self.stop_reasons[usage.stop_reason.value] += 1
-        self.totals["part_way"] += usage.given_turns > 0
         self.totals["generated"] += record.line.generated
         self.totals["used_tools"] += usage.calls > 0
         for name in _SUMMED:
@@ -74,7 +73,6 @@ class Tally:
             "accuracy": self.accuracy,
             "mean_reward": ratio(self.reward, self.scored),
             "model_judged": totals["model_judged"],
-            "part_way": totals["part_way"],
             "tool_call_rate": ratio(totals["used_tools"], generated),
             **{name: totals[name] for name in _SUMMED},
             "tokens_per_rollout": ratio(totals["tokens"], generated),

@@ -1,4 +1,4 @@
-"""How online training's reward moved from one update to the next, in rollouts that had no help."""
+"""How online training's reward moved from one update to the next."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ class Updates:
 
     def add(self, group: Group) -> None:
         for record in group.records:
-            if (update := record.line.update) is None or record.reward is None or record.usage.given_turns:
+            if (update := record.line.update) is None or record.reward is None:
                 continue
             if update < next(reversed(self._sums), 0):  # A job that resumed does again all after its checkpoint.
                 self._sums = {number: sums for number, sums in self._sums.items() if number < update}

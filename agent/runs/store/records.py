@@ -83,8 +83,6 @@ class Usage(msgspec.Struct, frozen=True, omit_defaults=True):
     reasoning_tokens: int = 0
     cost: float | None = None
     """In dollars, where prices are known: all branches, any judge or sub-agent, and earlier attempts that failed."""
-    given_turns: int = 0
-    """How many of its turns came from a known good path, where training started it part-way."""
 
     @classmethod
     def of(cls, outcome: Outcome, reward_seconds: float = 0.0) -> "Usage":
@@ -104,7 +102,6 @@ class Usage(msgspec.Struct, frozen=True, omit_defaults=True):
             cached_tokens=used.cached_tokens,
             reasoning_tokens=used.reasoning_tokens,
             cost=used.cost,
-            given_turns=sum(step.given for step in steps),
         )
 
 

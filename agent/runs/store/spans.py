@@ -55,7 +55,7 @@ def located(spans: Iterable[S]) -> Iterator[tuple[S, range]]:
 
 def whole_turns(leaf: Step, *, in_context: bool = False) -> list[Step]:
     """The last step of each of the policy's messages, or of those in its context. Only the last can be unfinished."""
-    steps = [step for step in (leaf.context() if in_context else leaf.path()) if step.turn and not step.given]
+    steps = [step for step in (leaf.context() if in_context else leaf.path()) if step.turn]
     return [step for step in steps if not step.paused or step is steps[-1]]
 
 

@@ -109,7 +109,6 @@ def _step(step: Step, outcome: Outcome, places: dict[str, int], sequences: Seque
         "parent": places[step.parent.id] if step.parent else None,
         "inputs": [(message["role"], _clip(str(message.get("content") or ""))) for message in step.inputs],
         "replaces": step.new_context or None,
-        "given": step.given or None,
         "returned": step.answer and _clip(step.answer),
         "stop": step.stop_reason,
         "value": outcome.values.get(step.id),

@@ -59,7 +59,6 @@ function turnView(rollout, step, number) {
     "h3",
     `Step ${number}`,
     html("span.muted", counted(step.sampled, "token"), step.count && `, sampled ${step.count} times`),
-    step.given && html("span.badge.plain", "given from a known good path"),
     step.value != null && html("span.badge.plain", `value ${step.value.toFixed(2)}`),
     step.reward != null && html("span.badge.paid", `reward ${signed(step.reward)}`),
     asOne.map(badge),

@@ -1,7 +1,7 @@
-"""A swap in the stockroom takes two look-ups and two moves. Does starting part-way learn where plain GRPO cannot?
+"""A swap in the stockroom takes two look-ups and two moves, and the starting model cannot do it. What teaches it?
 
-The controls are plain GRPO, and SFT on the same reference paths followed by GRPO. Each recipe gets the same processor
-time, with loading and SFT counted. Held-out tasks always start from the beginning, and their time is not counted.
+The recipes are plain GRPO, and SFT on reference paths followed by GRPO. Each may use the same processor time, with
+loading and SFT counted. The time for held-out tasks is not counted.
 """
 
 import argparse
@@ -16,12 +16,12 @@ from benchmarks.tables import table
 from examples.stockroom import Stockroom, tasks
 from workings import Agent
 from workings.policies.base import Policy
-from workings.runs import Layout, generate, read_tasks
+from workings.policies.scripted import ScriptedPolicy, call
+from workings.runs import generate
 from workings.training import Online, Trained, Training, train_grpo, train_sft
 from workings.training.libraries import transformers
-from workings.training.paths import KnownPaths
 
-RECIPES = ("part-way", "plain", "sft")
+RECIPES = ("plain", "sft")
 TRAINING_TASKS, SFT_TASKS, HELD_OUT_TASKS, HELD_OUT_SEED = 512, 64, 64, 1000
 BATCH, SAMPLES, LEARNING_RATE = 16, 8, 1e-4
 KINDS = ("swap",)
@@ -48,12 +48,13 @@ def agent(model: str | Path | Policy) -> Agent:
 
 
 def demonstrations(rows: list[dict[str, Any]], file: Path) -> Path:
-    """The reference paths as rows for SFT, played as a start part-way plays them."""
-    paths, lines = KnownPaths(["reference"]), []
-    for task in read_tasks(rows, Layout(environment=True)):
-        trajectory = agent(paths.script(task)).run(task.messages, columns=task.columns)
+    """Each task's reference calls, played in the environment, as a row for SFT."""
+    lines = []
+    for row in rows:
+        script = [*(call(each["name"], **each["arguments"]) for each in row["reference"][0]), "Done."]
+        trajectory = agent(ScriptedPolicy(script)).run(row["prompt"], columns=row)
         tools = [spec.as_openai() for spec in trajectory.leaf.origin.tools]
-        lines.append(json.dumps({"messages": trajectory.messages, "tools": tools, "given": len(task.messages)}))
+        lines.append(json.dumps({"messages": trajectory.messages, "tools": tools}))
     file.write_text("\n".join(lines))
     return file
 
@@ -66,7 +67,7 @@ def train(recipe: str, seed: int, options: argparse.Namespace) -> Trained:
         data = demonstrations(rows[:SFT_TASKS], out / "paths.jsonl")
         model = str(train_sft(data, Training(model=model, out=out / "sft", seed=seed)).folder)
     training = Training(model=model, out=out / "grpo", batch_size=BATCH, seed=seed, learning_rate=LEARNING_RATE)
-    online = Online(samples=SAMPLES, kl=0, paths=("reference",) * (recipe == "part-way"))
+    online = Online(samples=SAMPLES, kl=0)
     return train_grpo(agent(model), rows, training, online, callbacks=[deadline])
 
 
@@ -77,7 +78,7 @@ def held_out(model: str | Path, out: Path) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=Path("out/part-way"))
+    parser.add_argument("--out", type=Path, default=Path("out/hard-tasks"))
     parser.add_argument("--model", default="ibm-granite/granite-4.0-350m")
     parser.add_argument("--minutes", type=float, default=30, help="of processor time for each recipe and seed")
     parser.add_argument("--recipes", nargs="*", choices=RECIPES, default=RECIPES)
