@@ -14,6 +14,8 @@ from workings.runs.reporting import comparison
 from workings.runs.store.run import Run
 
 _LISTED = 10
+_FEWEST = 5
+"""Fewer tasks than this say too little about how much tasks vary for an interval to be shown."""
 Found = Mapping[str, Any]
 
 
@@ -64,7 +66,7 @@ def _figures(found: Found) -> Table:
     for title, (name, form) in rows.items():
         each = found[name]
         p = f"{each['p_value']:.4f}" if each["p_value"] >= 0.0001 else "< 0.0001"
-        interval = f"{each['low']:+{form}} to {each['high']:+{form}}" if found["tasks"] > 1 else "n/a"
+        interval = f"{each['low']:+{form}} to {each['high']:+{form}}" if found["tasks"] >= _FEWEST else "n/a"
         table.add_row(title, f"{each['a']:{form}}", f"{each['b']:{form}}", f"{each['difference']:+{form}}", interval, p)
     return table
 

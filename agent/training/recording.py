@@ -22,7 +22,7 @@ from workings.training.templates import TemplatedPolicy
 ROLLOUTS_FOLDER = "rollouts"
 
 
-def add_groups(writer: RunWriter, groups: Sequence[Sequence[Record]], update: int) -> None:
+def add_groups(writer: RunWriter, groups: Sequence[Sequence[Record]], update: int, seconds: float = 0.0) -> None:
     """Each group is a task of the run, so a task that is drawn again is there again."""
     first = writer.run.manifest.tasks
     writer.add_tasks([task_line(group[0].task) for group in groups])
@@ -31,6 +31,7 @@ def add_groups(writer: RunWriter, groups: Sequence[Sequence[Record]], update: in
             for record in group:
                 line = msgspec.structs.replace(record.line, position=position, update=update)
                 writer.add_rollout(record.task, line)
+    writer.update(seconds=writer.run.manifest.seconds + seconds)
 
 
 @contextmanager

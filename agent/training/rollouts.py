@@ -2,6 +2,7 @@
 
 import logging
 import random
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain, groupby, islice, starmap
@@ -72,8 +73,8 @@ class Rollouts:
             self.runner = Runner(agent, rewards if isinstance(rewards, Grader) else Grader(rewards))
             self._own_grader = self.runner.grader is not rewards
         self.runner = self.runner.with_harness(harness)
-        self.on_groups: Callable[[Groups, int], object] = lambda groups, update: None
-        """Is given each training batch, with the groups that were replaced, and the number of its update."""
+        self.on_groups: Callable[[Groups, int, float], object] = lambda groups, update, seconds: None
+        """Is given each training batch, replaced groups included, then its update's number and its sampling time."""
         self._scorer, self._scorer_weight, self._replace_flat = scorer, scorer_weight, replace_flat
         self._by_step = advantages == "environment"
         self._weights = CurrentWeights(tool_format, rewrite_history)
@@ -151,7 +152,7 @@ class Rollouts:
 
     def _groups(self, prompts: list[str], trainer: Any) -> tuple[Groups, Groups]:
         """The groups to train on, and all that were sampled. No seed depends on the number of processes."""
-        step = trainer.state.global_step
+        step, started = trainer.state.global_step, time.monotonic()
         self._batch = (step, self._batch[1] + 1 if self._batch[0] == step else 0)
         seed = derive_seed(trainer.args.seed, *self._batch)
 
@@ -174,7 +175,7 @@ class Rollouts:
             for at, group in zip(flat, fresh, strict=False):
                 groups[at] = group
         if trainer.model.training:
-            self.on_groups(sampled, step + 1)
+            self.on_groups(sampled, step + 1, time.monotonic() - started)
         return groups, sampled
 
     async def _play(self, draws: Sequence[Draw], trainer: Any) -> list[Record]:

@@ -222,6 +222,7 @@ def test_a_flat_group_is_replaced_and_all_groups_are_kept_as_a_run(sums, tmp_pat
     training = Training(model=sums[1], out=tmp_path, steps=2, batch_size=8)
     log = train_grpo(agent(max_turn_tokens=1), TASKS, training, Online(replace_flat=3), rewards=only_last).log
     run = Run(tmp_path / "rollouts")
+    assert run.manifest.seconds > 0
     drawn = [task.id for task in run.tasks()]
     assert [entry["frac_reward_zero_std"] for entry in log[:2]] == [0, 0] and drawn.count("3") == 2 < len(drawn)
     assert max(entry["flat_groups"] for entry in log[:2]) >= 0.5 and log[0]["tool_errors"] == 0
