@@ -8,7 +8,7 @@ import os
 import shutil
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from datetime import datetime
 from itertools import islice
@@ -146,10 +146,10 @@ class Saved:
                     return Part(rebuild(msgspec.json.decode(steps, type=Tree)), inherited=steps)
                 except (ValueError, KeyError, RecursionError) as error:
                     raise UsageError(f"{self.folder} is damaged: {ATTACHMENTS}/{place} is not a reply.") from error
-            record = records.get(place)
-            if record is None or record.outcome is None:
-                raise UsageError(f"{self.folder} is damaged: {ROLLOUTS} lacks a reply that {CHAT} names.")
-            return Part(record.outcome, saved_as=place)
+            with suppress(UsageError):  # Its advice, to sample the rollout again, is for a batch.
+                if (record := records.get(place)) and record.outcome:
+                    return Part(record.outcome, saved_as=place)
+            raise UsageError(f"{self.folder} is damaged: {ROLLOUTS} lacks a readable reply that {CHAT} names.")
 
         exchanges = [
             Exchange(each.question, self._load_files(each.files), each.note, list(map(part, each.parts)))

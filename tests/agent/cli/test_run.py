@@ -193,7 +193,8 @@ def test_a_terminal_gets_the_live_display(job, tmp_path):
         with suppress(OSError), open(ours, "rb", buffering=0) as terminal:
             while chunk := terminal.read(4096):
                 shown += chunk
-    assert all(word in shown for word in (b"0/2 rollouts", b"ETA", b"tokens/s", b"unscored", b"time in model"))
+    assert all(word in shown for word in (b"0/2 rollouts", b"ETA", b"tokens/s", b"unscored"))
+    assert b"model 0%, tools 0%, rewards 0%" not in shown
 
 
 async def test_a_worker_without_the_users_folder_gets_copies_of_the_named_files(tmp_path, monkeypatch):
