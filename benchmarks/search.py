@@ -119,6 +119,7 @@ class _Replaying:
 
 async def forking(tool):
     chain = Chain(0, 8, SEARCH_SLIP, setup="import time; time.sleep(1)")
+    await Agent(chain.policy(), tools=[tool], max_steps=1).arun(chain.question)  # Neither side pays for start-up.
     rows = []
     for kind in (Beam, MCTS):
         seconds, trees = [], []
