@@ -14,6 +14,7 @@ from workings.cli.chat.exchange import Exchange
 from workings.cli.chat.markdown import markdown, split_finished
 from workings.cli.rollout import panels
 from workings.cli.terminal import plain
+from workings.common.plurals import counted
 from workings.events import Event, TextDelta, ToolFinished, ToolStarted
 from workings.trace import StopReason
 from workings.turn import ToolCall, Turn
@@ -120,8 +121,8 @@ class View:
         if ending := why_unanswered(exchange):
             self.warn(ending)
         calls = sum(len(step.observations) for step in exchange.steps)
-        facts = [_count(exchange.tokens, "token"), f"{time.monotonic() - self._started:.1f} s"]
-        facts += [_count(calls, "call")] if calls else []
+        facts = [counted(exchange.tokens, "token"), f"{time.monotonic() - self._started:.1f} s"]
+        facts += [counted(calls, "call")] if calls else []
         if used := exchange.context_used:
             facts.append(f"context {used:,} of {context:,}" if context else f"context {used:,}")
         self.say(" · ".join(facts))
@@ -163,7 +164,3 @@ def _shortened(text: str) -> str:
     end = "\n".join(text[-half:].split("\n")[-_RESULT_LINES // 2 :])
     hidden = len(text) - len(start) - len(end)
     return f"{start}\n… {hidden:,} more characters …\n{end}" if hidden > 80 else text
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
